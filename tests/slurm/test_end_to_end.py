@@ -8,6 +8,7 @@ from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from tests.audit.test_slurm import found_in, json_of
 from tests.slurm import training
 from tests.slurm.cluster import PREEMPTING, SlurmCluster
+from tests.slurm.login import Login
 from tests.support import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("slurm")]
@@ -89,3 +90,18 @@ def test_the_manuals_script_saves_when_preempted_and_resumes_with_no_server(slur
     job.resumes_and_finishes()
     assert job.output().count(f"giveway: requeueing job {job.id}.") == 1
     assert [path.name for path in (job.folder / "checkpoints").iterdir()] == [f"test-{job.id}"]
+
+
+def test_a_user_runs_a_pipeline_whose_words_arrive_intact(slurm):
+    me = Login(slurm, "nobody")
+    words = [AWKWARD.replace("\r", ""), "'\"$(x) %j, :", "\n#SBATCH --hold\n", ":"]
+    script = 'printf "%s|" "$@"; echo "$GIVEWAY_NODE_RANK of $PET_NNODES" >&2; exit 3'
+    sweep = me.submit("--gpus", "0", "--each", "x=a b,c", "--", "echo", "{x}")
+
+    done = me("run", "--after", sweep, "--gpus", "4", "--", "sh", "-c", script, "-", *words)
+
+    assert done.returncode == 3, done
+    assert "|".join(words) in done.stdout
+    assert " of 2\n" in done.stderr
+    assert me.ok("logs", f"{sweep}.1") == "a b\n"
+    slurm.cancel_all()

@@ -244,6 +244,7 @@ def test_a_batch_script_is_slurms_own_and_options_win_over_its_lines(slurm, me):
     script = me.home / "job.sbatch"
     script.write_text(
         '#!/bin/bash\n#SBATCH -J "a \\"b\\" #c" --gpus=2 -t 5\n#SBATCH -o out-%A-%a -a 3-4\n'
+        f"#SBATCH -D {slurm.folder}\n"
         'srun echo "$SLURM_JOB_NAME $SLURM_ARRAY_TASK_ID $SLURM_GPUS_ON_NODE $1"\n'
     )
     plain = me.submit("--sbatch", script, "--", "x")
@@ -252,7 +253,7 @@ def test_a_batch_script_is_slurms_own_and_options_win_over_its_lines(slurm, me):
 
     me.ok("wait", plain, retried)
     for job, line in ((plain, 'a "b" #c 4 2 x\n'), (retried, 'a "b" #c 4 1 y\n')):
-        assert (me.home / f"out-{job}-4").read_text() == me.ok("logs", f"{job}.4") == line
+        assert (slurm.folder / f"out-{job}-4").read_text() == me.ok("logs", f"{job}.4") == line
     assert me.ok("logs", "-f", me.ok("rerun", f"{plain}.3").strip()).endswith("3 2 x\n")
 
 
@@ -299,9 +300,9 @@ def test_a_drain_is_undone_but_not_that_of_another(slurm, me):
         "bad card",
     ]
     me.ok("drain", "--undo", "--all")
-    assert [node.is_available for node in slurm.cluster.nodes()] == [True, False]
+    assert ["drain" in node.states for node in slurm.cluster.nodes()] == [False, True]
     me.ok("drain", "--undo", "n2")
-    assert all(node.is_available for node in slurm.cluster.nodes())
+    eventually(lambda: all(node.is_available for node in slurm.cluster.nodes()))
 
 
 def with_sbatch(me, script):

@@ -31,9 +31,15 @@ class Cluster:
         # nobody could have known when they chose the name.
         self._mark = f"|{os.urandom(5).hex()}|"
 
-    def jobs(self, ids: Collection[str] = (), user: str | None = None) -> list[Job]:
-        """Return the jobs that the controller knows. An id that it does not know is left out."""
+    def jobs(
+        self, ids: Collection[str] = (), user: str | None = None, *, each_task: bool = False
+    ) -> list[Job]:
+        """Return the jobs that the controller knows. An id that it does not know is left out.
+
+        Without `each_task`, an array's waiting tasks are one job, even if only some are held.
+        """
         words = ["squeue", "--all", "--states=all", "--noconvert", *_filters(ids, user)]
+        words += ["--array"] if each_task else []
         try:
             return self._table([*words, self._format(JOB_FIELDS)], JOB_FIELDS, job_from)
         except UnknownJobError:

@@ -21,6 +21,7 @@ _ENDINGS = {
 }
 """For each way to end that leaves no exit code: the state, the reason's kind, and its text."""
 
+_LAUNCH_FAILED = 53
 _NOT_ALLOWED = "no-node-takes-it"
 _WAITS = {
     "": ("eligible", "Slurm has yet to look at it"),
@@ -98,7 +99,7 @@ def state_of(job: Job) -> str:
 
 def exit_code_of(job: Job) -> int | None:
     """Return the code with which a job ended by itself, as a shell would give it."""
-    if not job.has_ended or job.state in _ENDINGS:
+    if not job.has_ended or job.state in _ENDINGS or _was_not_launched(job):
         return None
     if job.state == "OUT_OF_MEMORY":
         return 137  # Slurm has a made-up signal for this, where the kernel sent SIGKILL.
@@ -133,7 +134,7 @@ def reason_of_end(job: Job) -> ReasonStatus:
     if job.state == "OUT_OF_MEMORY":
         text = "it was killed for using more than its memory; raise --memory"
         return {"kind": "exited", "text": text, "signal": 9}
-    if job.reason == "JobLaunchFailure":
+    if _was_not_launched(job):
         text = "Slurm could not launch it, as when the folder for its output does not exist"
         return {"kind": "run-lost", "text": text}
     if exit_code_of(job) is None:
@@ -146,6 +147,11 @@ def reason_of_exit(exit_code: int, signal: int | None) -> ReasonStatus:
     if signal:
         reason["signal"] = signal
     return reason
+
+
+def _was_not_launched(job: Job) -> bool:
+    """Slurm stores an error's number as the exit status, which then reads as this signal."""
+    return job.state == "FAILED" and job.signal == _LAUNCH_FAILED
 
 
 def _reason_to_wait(job: Job) -> ReasonStatus:

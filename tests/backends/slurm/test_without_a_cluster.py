@@ -30,7 +30,7 @@ class StandInCluster:
             for name, gres, features in nodes
         ]
 
-    def jobs(self, ids=(), user=None):
+    def jobs(self, ids=(), user=None, each_task=False):
         self.asked += 1
         return self.listed
 
@@ -111,6 +111,7 @@ def test_a_reason_to_wait_is_put_in_words(reason, kind, phrase):
         ("FAILED", 3, 0, ("failed", 3)),
         ("FAILED", 0, 9, ("failed", 137)),
         ("OUT_OF_MEMORY", 0, 125, ("failed", 137)),
+        ("FAILED", 0, 53, ("failed", None)),
         ("NODE_FAIL", 0, 0, ("failed", None)),
         ("TIMEOUT", 0, 15, ("timed-out", None)),
         ("COMPLETING", 0, 0, ("running", None)),

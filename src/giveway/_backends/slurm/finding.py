@@ -83,6 +83,8 @@ class _Sighting(NamedTuple):
     found: Found
     asked_at: float
     changed_at: float
+    took: float
+    """How long Slurm took to answer, which for a large array is long."""
 
     def is_fresh(self) -> bool:
         changed_at = self.changed_at
@@ -90,7 +92,8 @@ class _Sighting(NamedTuple):
             with contextlib.suppress(OSError):
                 changed_at = max(changed_at, self.found.record.path.stat().st_mtime)
         pause = (self.asked_at - changed_at) / _SLOWS_DOWN_BY
-        return time.time() < self.asked_at + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        pause = max(pause, _SHORTEST_PAUSE, self.took * _SLOWS_DOWN_BY)
+        return time.time() < self.asked_at + min(pause, _LONGEST_PAUSE)
 
 
 class Finder:
@@ -138,6 +141,7 @@ class Finder:
         return [run for some in _in_batches(ids) for run in self.cluster.runs(0, ids=some)]
 
     def _ask(self, ids: list[str]) -> None:
+        began = time.time()
         rows = self._in_controller(ids)
         seen = {each.target.job: each for each in self.grouped(rows)}
         lacking = [job_id for job_id in ids if not self._complete(job_id, seen)]
@@ -148,27 +152,28 @@ class Finder:
             if not all(records.values()):
                 raise
             runs = []
+        # Where the accounts lag behind, a job's own record knows more.
+        runs = [run for run in runs if run.end or not records.get(run.id.partition("_")[0])]
         if lacking:
             rows = [part for job_id in lacking if job_id in seen for part in _rows_of(seen[job_id])]
             seen |= {each.target.job: each for each in self.grouped([*rows, *ended_jobs(runs)])}
         now = time.time()
         for job_id in ids:
-            found = _with_recorded_ends(job_id, seen.get(job_id), records.get(job_id))
+            found = with_recorded_ends(job_id, seen.get(job_id), records.get(job_id))
             if found is None:
                 raise self._unknown(job_id)
             last = self._sightings.get(job_id)
             is_same = last and _states_of(last.found) == _states_of(found)
-            self._sightings[job_id] = _Sighting(
-                found, now, last.changed_at if last and is_same else now
-            )
+            changed_at = last.changed_at if last and is_same else now
+            self._sightings[job_id] = _Sighting(found, now, changed_at, now - began)
 
     def _in_controller(self, ids: list[str]) -> list[Job]:
         # For more than one id, squeue has the controller send every job, or else one user's.
         last = (self._sightings.get(job_id) for job_id in ids)
         are_own = len(ids) > 1 and all(each and each.found.record for each in last)
         if are_own or len(ids) > _IDS_IN_A_COMMAND:
-            return self.cluster.jobs(user=self.user if are_own else None)
-        return self.cluster.jobs(ids)
+            return self.cluster.jobs(user=self.user if are_own else None, each_task=True)
+        return self.cluster.jobs(ids, each_task=True)
 
     def _complete(self, job_id: str, seen: dict[str, Found]) -> bool:
         """Add the ended tasks that were seen before. Return whether nothing is then missing."""
@@ -220,20 +225,28 @@ def ended_jobs(runs: Iterable[Run]) -> list[Job]:
     for run in sorted(runs, key=lambda run: run.submit or 0):
         by_id[run.id].append(run)
     jobs = (job_of_run(own[-1], len(own) - 1) for own in by_id.values())
-    # The accounts can lag behind, or miss an end.
-    ended = [job if job.has_ended else job._replace(state=_UNKNOWN_END.state) for job in jobs]
+    ended = [job if job.has_ended else job._replace(state=_state_if_gone(job)) for job in jobs]
     return sorted(ended, key=lambda job: "[" in job.id)
 
 
+def _state_if_gone(job: Job) -> str:
+    """The accounts can miss an end, and have none for a task that was cancelled as it waited."""
+    return _UNKNOWN_END.state if job.start else "CANCELLED"
+
+
 def _parts_of(rows: Iterable[Job]) -> list[Part]:
-    parts, taken = [], set[int]()
+    """Tasks that the controller keeps as one record share its number, and become one part."""
+    alike: dict[tuple[str, str], tuple[Job, set[int]]] = {}
+    taken = set[int]()
     for job in rows:
         if job.array_id is None:
             return [Part(job, None)]
         named = [[job.task_id]] if job.task_id is not None else task_ranges(job.id)
         if numbers := {number for each in named for number in each} - taken:
-            parts.append(Part(job, TaskNumbers.of(numbers)))
+            key = (job.raw_id, job.state) if job.raw_id and not job.nodelist else (job.id, "")
+            alike.setdefault(key, (job, set()))[1].update(numbers)
             taken |= numbers
+    parts = [Part(job, TaskNumbers.of(numbers)) for job, numbers in alike.values()]
     return sorted(parts, key=lambda part: part.task or 0)
 
 
@@ -256,7 +269,7 @@ def _states_of(found: Found) -> list[tuple[str, str, str, int]]:
     return [(job.id, job.state, job.reason, job.restarts) for job, _ in found.parts]
 
 
-def _with_recorded_ends(job_id: str, found: Found | None, record: Record | None) -> Found | None:
+def with_recorded_ends(job_id: str, found: Found | None, record: Record | None) -> Found | None:
     """Add the job, or those of its tasks, that only its record tells of."""
     if record is None:
         return found
@@ -275,6 +288,8 @@ def _recorded(job_id: str, record: Record, tasks: TaskNumbers | None) -> Part:
     attempts = record.attempts(tasks.first if tasks else None)
     last = attempts[-1].read() if attempts else {}
     state = "COMPLETED" if last.get("exit_code") == 0 else _UNKNOWN_END.state
+    if not record.has_started(tasks.first if tasks else None):
+        state = "CANCELLED"  # It never ran.
     if "ended_at" in last and "exit_code" not in last and not last.get("stop"):
         state = "CANCELLED"  # Slurm stopped it with no notice.
     job = _UNKNOWN_END._replace(

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from giveway import __version__
-from giveway._backends.slurm.finding import Finder, Found, ended_jobs
+from giveway._backends.slurm.finding import Finder, Found, ended_jobs, with_recorded_ends
 from giveway._backends.slurm.ids import parse_id
 from giveway._backends.slurm.records import HOOK_SCRIPT
 from giveway._backends.slurm.reports import LIVE, STATES, status_of, status_of_part
@@ -57,7 +57,7 @@ def select(finder: Finder, job_ids: Sequence[str], wanted: JobFilter) -> list[st
     if job_ids:
         listed = finder.find_all(list(map(parse_id, job_ids)))
     else:
-        jobs = finder.cluster.jobs(user=wanted.get("user"))
+        jobs = finder.cluster.jobs(user=wanted.get("user"), each_task=True)
         # A job's --on-exit is to run even when all of its owner's jobs are cancelled.
         listed = finder.grouped(j for j in jobs if os.path.basename(j.command) != HOOK_SCRIPT)
     return [
@@ -92,7 +92,8 @@ def _everything(
         runs = []
     # The accounts may know of a job that was submitted after the controller had answered.
     ended = ended_jobs(run for run in runs if run.id not in known and run.end)
-    return finder.grouped([*jobs, *ended])
+    listed = finder.grouped([*jobs, *ended])
+    return [with_recorded_ends(each.target.job, each, each.record) or each for each in listed]
 
 
 def _place_in_list(found: Found) -> tuple[float, float, int]:

@@ -150,6 +150,12 @@ class Record:
         attempts = map(Attempt, self._task_folder(task).glob("attempt-*"))
         return sorted(attempts, key=lambda attempt: attempt.number)
 
+    def mark_started(self, task: int | None) -> None:
+        self._task_folder(task).mkdir(exist_ok=True)
+
+    def has_started(self, task: int | None) -> bool:
+        return self._task_folder(task).exists()
+
     def started_tasks(self) -> TaskNumbers:
         names = (path.name.removeprefix("task-") for path in self.path.glob("task-*"))
         return TaskNumbers.of([int(name) for name in names if name.isdecimal()])

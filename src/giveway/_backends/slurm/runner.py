@@ -241,10 +241,11 @@ def _become_command(record: Record) -> int:
 
 def main(folder: str) -> int:
     record = Record(Path(folder))
-    job, _, _ = variables.this_job()
+    job, task, _ = variables.this_job()
     if record.claim(job) != job:
         print("giveway: this submission was withdrawn, or is another job's.", file=sys.stderr)
         return _UNKNOWN
+    record.mark_started(task)
     return Runner(record).run() if record.plan.is_supervised else _become_command(record)
 
 

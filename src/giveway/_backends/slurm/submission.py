@@ -252,7 +252,8 @@ class Submission:
         script.write_bytes(os.fsencode(f"#!/bin/sh\nexec {command}\n"))
         words = [f"--job-name=on-exit-{job_id}", f"--dependency=afterany:{job_id}", "--export=ALL"]
         words += [f"--time={_HOOK_MINUTES}", "--no-requeue", f"--chdir={record.path}"]
-        words += ["--output=on-exit.log", *options.account_options(self._plan.spec)]
+        log = f"{record.path}/on-exit.log".replace("%", "%%")
+        words += [f"--output={log}", *options.account_options(self._plan.spec)]
         self._commands.run("sbatch", *words, str(script))
 
     def _remove_old_records(self) -> None:
