@@ -3,11 +3,13 @@
     python benchmarks/draws.py FOLDER [--draws _abc] [--variants NAME...]
 
 FOLDER has traces/venus, tools/redraw.py and tools/check_runs.py. `_` is the trace's own draw.
-A variant changes one rule, by a key of the policy or else by patching the engine.
+A variant changes one rule, by a key of the policy or else by patching the engine. Those named
+slurm replay that baseline instead.
 """
 
 import argparse
 import contextlib
+import csv
 import io
 import itertools
 import json
@@ -77,6 +79,16 @@ PATCHES = {
     "with-immunity": (JobInfo, "is_shielded_from_equals", lambda job, _: job.started_starving),
     "with-later-overdue": (JobInfo, "starving_at", overdue_later_for_each_preemption),
 }
+SLURM = {"slurm": None, "slurm-exact-limits": 1, "slurm-loose-limits": 3}
+"""Venus has no time limits. These give each job one, of so many times its duration."""
+
+
+def add_time_limits(path, factor):
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, [*rows[0], "time_limit"])
+        writer.writeheader()
+        writer.writerows(row | {"time_limit": factor * float(row["duration"])} for row in rows)
 
 
 def run_tool(folder, name, *words):
@@ -94,6 +106,10 @@ def replay(folder, variant, draw):
         if variant in PATCHES:
             stack.enter_context(mock.patch.object(*PATCHES[variant], create=True))
         words = ["simulate", jobs, "--nodes", nodes, "--policy", policy, "--runs", runs]
+        if variant in SLURM:
+            words += ["--baseline", "slurm"]
+        if factor := SLURM.get(variant):
+            add_time_limits(jobs, factor)
         stack.enter_context(mock.patch.object(sys, "argv", ["giveway", *map(str, words)]))
         with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
             giveway()
@@ -110,14 +126,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--draws", default="_abc")
-    parser.add_argument("--variants", nargs="+", default=["default"], choices=POLICIES | PATCHES)
+    variants = POLICIES | PATCHES | SLURM
+    parser.add_argument("--variants", nargs="+", default=["default"], choices=variants)
     options = parser.parse_args()
     print(f"| | {' | '.join(FIGURES)} |")
     with ProcessPoolExecutor() as pool:
         for variant in options.variants:
             rows = list(pool.map(partial(replay, options.folder, variant), options.draws))
             for draw, row in zip(options.draws, rows, strict=True):
-                if variant == "default":
+                if variant == "default" or variant in SLURM:
                     show(draw, row)
             show(variant, map(statistics.mean, zip(*rows, strict=True)))
 

@@ -11,18 +11,16 @@ from msgspec.structs import replace
 from giveway._engine.base.job_info import JobInfo, Phase
 from giveway._engine.base.loss import Loss
 from giveway._engine.base.timers import Timers
-from giveway._engine.cluster.cluster import Cluster
-from giveway._engine.cluster.resources import Resources, largest_first
 from giveway._engine.engine import Engine, Scheduler
-from giveway._engine.placement.backtracking import Backtracking
-from giveway._engine.placement.scenario import Scenario
+from giveway._engine.partition import Partition
 from giveway._engine.rules.cost import MOST_COST_OF_A_LOSS, size_of
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
+from giveway._engine.slurm.scheduler import SlurmScheduler
 from giveway._model import events
 from giveway._model.decisions import Decision, Finish, GiveNotice, Start
 from giveway._model.job import Job, Outcome, QuotaClass
 from giveway._model.reasons import Admitted, Exited, TimeLimitReached
-from giveway._model.resources import Binding, Node, Placement, Request
+from giveway._model.resources import Node, Placement, Request
 from giveway._policy.schema import GuaranteeOrder, Overdue, Policy, VictimOrder, Victims
 
 
@@ -37,10 +35,14 @@ class BaselineName(StrEnum):
     """All teams share all nodes, and any job that fits starts."""
     PRIORITY = "priority"
     """The policy's tiers, quotas and reservations apply, but a job preempts at once."""
+    SLURM = "slurm"
+    """Slurm, with the settings that come nearest to the policy."""
 
 
 def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> Scheduler:
     """Make a baseline. `owners` gives the team that owns each node, for those that have one."""
+    if name is BaselineName.SLURM:
+        return SlurmScheduler(policy)
     if name is not BaselineName.PRIORITY:
         return ArrivalOrderScheduler(name, owners)
     at_once = PreemptionPolicy(_cost_by_tier_and_age, why_wait=lambda *_: None)
@@ -82,102 +84,8 @@ def _cost_by_tier_and_age(job: JobInfo, cap: float, policy: Policy) -> Loss:
 
 def nodes_to_hold(nodes: Iterable[Node], requests: Iterable[Request]) -> set[str]:
     """Return a few of the nodes, on which each of the requests fits when it is alone."""
-    partition = _Partition(nodes)
+    partition = Partition(nodes)
     return {binding.node for request in requests for binding in partition.place(request) or ()}
-
-
-class _Partition:
-    """A _Partition is some nodes, with the jobs that wait for them in order of arrival."""
-
-    def __init__(self, nodes: Iterable[Node] = ()) -> None:
-        self._nodes: dict[str, Node] = {}
-        self._models: dict[str, list[str]] = {}
-        """The model of each device, by node."""
-        self._free: dict[str, Resources] = {}
-        self._gpus_free: dict[str, int] = {}
-        self._empty_cluster = Cluster()
-        self._fits_when_empty: dict[Request, bool] = {}
-        self.waiting: dict[Request, deque[tuple[int, Job]]] = {}
-        """The jobs with each request, each after the number of its arrival."""
-        self.known_not_to_fit: set[Request] = set()
-        for node in nodes:
-            self.add_node(node)
-
-    def add_node(self, node: Node) -> None:
-        self._nodes[node.name] = node
-        self._models[node.name] = [device.model for device in node.devices]
-        self._free[node.name] = Resources.of(node)
-        self._gpus_free[node.name] = sum(self._free[node.name].devices)
-
-    def allocate(self, placement: Placement) -> None:
-        for binding in placement:
-            self._free[binding.node] = self._free[binding.node].sub(binding)
-            self._gpus_free[binding.node] -= binding.task.gpus
-
-    def release(self, placement: Placement) -> None:
-        for binding in placement:
-            self._free[binding.node] = self._free[binding.node].add(binding)
-            self._gpus_free[binding.node] += binding.task.gpus
-        self.known_not_to_fit.clear()
-
-    def could_ever_run(self, request: Request) -> bool:
-        if request not in self._fits_when_empty:
-            empty = _Partition(self._nodes.values())
-            self._fits_when_empty[request] = empty.place(request) is not None
-        return self._fits_when_empty[request]
-
-    def place(self, request: Request) -> Placement | None:
-        """Meet a required topology in the first domain that can. A preferred one is ignored."""
-        label = request.topology.required if request.topology else None
-        if not label:
-            return self._place_among(self._gpus_free, request)
-        domains: dict[str, dict[str, int]] = {}
-        for name, node in self._nodes.items():
-            if domain := dict(node.labels).get(label):
-                domains.setdefault(domain, {})[name] = self._gpus_free[name]
-        for gpus_free in domains.values():
-            if placement := self._place_among(gpus_free, request):
-                return placement
-        return None
-
-    def _place_among(self, gpus_free: Mapping[str, int], request: Request) -> Placement | None:
-        """Give a lone task the fullest node that fits it, and a gang's tasks the emptiest."""
-        tasks = largest_first(request)
-        smallest = tasks[-1].gpus
-        names = [name for name, gpus in gpus_free.items() if gpus >= smallest]
-        if request.one_per_node and len(names) < len(tasks):
-            return None
-        names.sort(key=gpus_free.__getitem__, reverse=len(tasks) > 1)
-        bindings: list[Binding] = []
-        left: dict[str, Resources] = {}
-        for task in tasks:
-            for name in names:
-                free = left.get(name) or self._free[name]
-                models = self._models[name]
-                devices = free.pick_devices(models, task, request.models or models)
-                if devices is not None:
-                    break
-            else:
-                return self._backtrack(gpus_free, request) if task != tasks[0] else None
-            bindings.append(Binding(name, devices, task))
-            if request.one_per_node:
-                names.remove(name)
-            else:
-                left[name] = free.sub(bindings[-1])
-        return tuple(bindings)
-
-    def _backtrack(self, gpus_free: Mapping[str, int], request: Request) -> Placement | None:
-        """A replay keeps each gang that the engine can place, so a baseline has to place it too."""
-        if sum(gpus_free.values()) < request.gpus:
-            return None
-        cluster = self._empty_cluster
-        for name in gpus_free:
-            if name not in cluster.nodes:
-                cluster.set_node(self._nodes[name])
-        scenario = Scenario(cluster, request, frozenset(request.models or cluster.capacity))
-        scenario.free = {cluster.nodes[name]: self._free[name] for name in gpus_free}
-        found = any(Backtracking(scenario, list(scenario.free)).arrangements())
-        return scenario.placement() if found else None
 
 
 class ArrivalOrderScheduler:
@@ -190,8 +98,8 @@ class ArrivalOrderScheduler:
     def __init__(self, name: BaselineName, owners: Mapping[str, str]) -> None:
         self._head_blocks = name is BaselineName.FIFO
         self._owners = {} if name is BaselineName.POOLED else owners
-        self._partitions = {owner: _Partition() for owner in (*self._owners.values(), None)}
-        self._running: dict[str, tuple[Job, _Partition, Placement]] = {}
+        self._partitions = {owner: Partition() for owner in (*self._owners.values(), None)}
+        self._running: dict[str, tuple[Job, Partition, Placement]] = {}
         self._time_limits: Timers[str] = Timers()
         self._arrivals = itertools.count()
 
@@ -200,7 +108,7 @@ class ArrivalOrderScheduler:
 
     def handle(self, now: float, batch: Iterable[events.Event] = ()) -> list[Decision]:
         decisions: list[Decision] = []
-        changed: dict[_Partition, None] = {}
+        changed: dict[Partition, None] = {}
         for event in batch:
             if isinstance(event, events.NodeChanged):
                 self._partitions[self._owners.get(event.node.name)].add_node(event.node)
@@ -228,7 +136,7 @@ class ArrivalOrderScheduler:
             decisions += self._start_what_fits(partition, now)
         return decisions
 
-    def _start_what_fits(self, partition: _Partition, now: float) -> list[Decision]:
+    def _start_what_fits(self, partition: Partition, now: float) -> list[Decision]:
         decisions: list[Decision] = []
         heads = [alike[0] for alike in partition.waiting.values()]
         heapq.heapify(heads)

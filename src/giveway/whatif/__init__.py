@@ -39,6 +39,7 @@ def simulate(
     dates: Literal["dmy", "mdy", "ymd"] | None = None,
     prometheus: str | None = None,
     window: float | None = None,
+    compare_slurm: bool | None = None,
 ) -> dict[str, Any]:
     """Replay a history, and return the report that `giveway simulate --json` prints.
 
@@ -54,7 +55,9 @@ def simulate(
         seed=seed,
     )
     prices = {"default": price} if isinstance(price, int | float) else price
-    options = ComparisonOptions(overrides, _checked_dict("price", prices, _Amount), today)
+    options = ComparisonOptions(
+        overrides, _checked_dict("price", prices, _Amount), today, compare_slurm=compare_slurm
+    )
 
     if prometheus:
         from giveway._sources.telemetry.prometheus import PrometheusAccess

@@ -10,19 +10,19 @@ from giveway._drivers.replay.defaults import list_some
 from giveway._drivers.replay.reservations import HistoryClock
 from giveway._engine import BaselineName
 from giveway._protocol.units import count_of
-from giveway.whatif._schedulers import ACTUAL, BUILT_IN, policy_name
+from giveway.whatif._schedulers import ACTUAL, is_built_in, policy_name
 
 Report = dict[str, Any]
 Cells = list[str | None]
 
 _MAX_PERIODS_LISTED = 3
 _MAX_JOBS_LISTED = 3
-_IGNORE_RESERVATIONS = (BaselineName.POOLED, BaselineName.PARTITIONED, BaselineName.FIFO)
+_IGNORE_RESERVATIONS = frozenset(BaselineName) - {BaselineName.PRIORITY}
 
 
-def calendar_rows(results: list[Report]) -> Iterator[tuple[str, Cells]]:
+def calendar_rows(report: Report) -> Iterator[tuple[str, Cells]]:
     """Yield the title and the cells of each row that the calendar adds to the table."""
-    calendars = [result["calendar"] for result in results if "calendar" in result]
+    calendars = [result["calendar"] for result in report["results"] if "calendar" in result]
 
     def counts(key: str) -> Cells:
         return [None if each[key] is None else f"{each[key]:,}" for each in calendars]
@@ -34,12 +34,12 @@ def calendar_rows(results: list[Report]) -> Iterator[tuple[str, Cells]]:
     if calendars:
         yield "Jobs timed out", counts("timed_out")
     if any(each["reservations"] for each in calendars):
-        yield from _reservation_rows(results)
+        yield from _reservation_rows(report)
 
 
-def _reservation_rows(results: list[Report]) -> Iterator[tuple[str, Cells]]:
+def _reservation_rows(report: Report) -> Iterator[tuple[str, Cells]]:
     def cells(show: Callable[[Report], str | None]) -> Cells:
-        return [_reservation_cell(result, show) for result in results]
+        return [_reservation_cell(result, report, show) for result in report["results"]]
 
     def hours(key: str) -> Cells:
         return cells(lambda figures: None if figures[key] is None else _show_hours(figures[key]))
@@ -51,12 +51,18 @@ def _reservation_rows(results: list[Report]) -> Iterator[tuple[str, Cells]]:
     yield "GPU-hours idle for the calendar", hours("idle_gpu_hours")
 
 
-def _reservation_cell(result: Report, show: Callable[[Report], str | None]) -> str | None:
+def _reservation_cell(
+    result: Report, report: Report, show: Callable[[Report], str | None]
+) -> str | None:
     if figures := result["calendar"]["reservations"]:
         return show(figures)
     if result["scheduler"] == ACTUAL:
         return None
-    return "ignored" if result["scheduler"] in _IGNORE_RESERVATIONS else "none"
+    return "ignored" if _ignores_reservations(result["scheduler"], report) else "none"
+
+
+def _ignores_reservations(name: str, report: Report) -> bool:
+    return name in _IGNORE_RESERVATIONS and is_built_in(name, report)
 
 
 def _show_periods_clear(figures: Report) -> str:
@@ -74,9 +80,9 @@ def describe_calendar(report: Report) -> list[str]:
     paragraphs = [
         " ".join(_describe_result(result, report))
         for result in results
-        if result["scheduler"] not in BUILT_IN or len(results) == 1
+        if not is_built_in(result["scheduler"], report) or len(results) == 1
     ]
-    return list(filter(None, [*paragraphs, " ".join(_describe_unfairness(results))]))
+    return list(filter(None, [*paragraphs, " ".join(_describe_unfairness(results, report))]))
 
 
 def _describe_result(result: Report, report: Report) -> Iterator[str]:
@@ -110,11 +116,11 @@ def _describe_result(result: Report, report: Report) -> Iterator[str]:
         yield f"{hours} GPU-hours would be left idle for the calendar while jobs waited."
 
 
-def _describe_unfairness(results: list[Report]) -> Iterator[str]:
+def _describe_unfairness(results: list[Report], report: Report) -> Iterator[str]:
     if not any(result["calendar"]["reservations"] for result in results):
         return
     names = [result["scheduler"] for result in results]
-    if ignoring := [name for name in names if name in _IGNORE_RESERVATIONS]:
+    if ignoring := [name for name in names if _ignores_reservations(name, report)]:
         yield (
             f"There are no reservations and no maintenance under {' or '.join(ignoring)}, where "
             "every GPU can be used all the time. To see what the calendar alone costs, compare "

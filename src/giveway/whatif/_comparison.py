@@ -43,12 +43,13 @@ from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
 from giveway.whatif._changes import Changes, compare_delays
 from giveway.whatif._doubts import Evidence, find_doubts, outgrows
-from giveway.whatif._schedulers import ACTUAL, BUILT_IN
+from giveway.whatif._schedulers import ACTUAL, BUILT_IN, SLURM
 from giveway.whatif._sizing import FleetTrial, SearchEnd, Sizing, mean_demand, smallest_fleet
 
 MAX_JOBS_SIZED_BY_DEFAULT = 5000
 _HOUR = 3600
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
+_SLURM_IS_TAKEN = "a policy is named slurm, like the baseline. To replay both, rename its file."
 
 StartProgress = Callable[[str, int], Callable[[], object]]
 """It is given a replay's title and number of jobs, and returns what to call as each finishes."""
@@ -68,6 +69,8 @@ class ComparisonOptions(NamedTuple):
     """The scheduler that the policies are compared with."""
     until: float = math.inf
     """When replays stop, on the history's clock."""
+    compare_slurm: bool | None = None
+    """Whether to replay the `slurm` baseline. By default, that is done for Slurm's own history."""
 
 
 class SmallestFleet(msgspec.Struct):
@@ -86,6 +89,18 @@ class SmallestFleet(msgspec.Struct):
     result: SchedulerMetrics | None
     """None if the policy does not match today even on the whole fleet."""
     changes: Changes | None
+
+
+class SlurmComparison(msgspec.Struct):
+    """This is where the `slurm` baseline stands. Its fields are report keys."""
+
+    policy: str
+    """The policy that its settings are made from."""
+    jobs_without_time_limit: int
+    from_today: Changes | None
+    """None if today is the baseline itself or that policy, or if nothing else was replayed."""
+    to_policy: Changes | None
+    """How the delays change from the baseline to Giveway. None if nothing else was replayed."""
 
 
 class Comparison:
@@ -132,6 +147,11 @@ class Comparison:
 
         self._has_calendar = any(map(has_calendar, self._scenarios.values()))
         self.names = [*policies, *filter(self._applies, BUILT_IN)]
+        if self._wants_slurm():
+            if SLURM not in policies:
+                self.names.append(SLURM)
+            elif options.compare_slurm:
+                raise UserError(f"--compare-slurm: {_SLURM_IS_TAKEN}")
         if options.today and options.today not in self.names:
             suggestion = suggest(options.today, self.names)
             raise UserError(f"--today: there is no '{options.today}'. {suggestion}")
@@ -188,6 +208,8 @@ class Comparison:
                 "notes": [*self._notes_on_inputs(), *self._notes_on_results(results)],
             }
         )
+        if SLURM in self._outcomes and SLURM not in self._scenarios:
+            report["slurm"] = msgspec.to_builtins(self._slurm_section(today))
 
         about_jobs = [*self._first_scenario.assumptions, *self._history.assumptions]
         preemption = self._first_scenario.policy.preemption
@@ -204,6 +226,12 @@ class Comparison:
         if name == BaselineName.PARTITIONED:
             return bool(self._fleet.owners)
         return True
+
+    def _wants_slurm(self) -> bool:
+        options = self._options
+        if options.compare_slurm is not None:
+            return options.compare_slurm
+        return options.today == SLURM or self._history.format.startswith("sacct")
 
     def _scenario_for(self, name: str) -> Scenario:
         return self._scenarios.get(name, self._first_scenario)
@@ -257,6 +285,7 @@ class Comparison:
             gpu_seconds=self._evaluator.gpu_seconds,
             prices=self._evaluator.prices,
             outcomes=self._outcomes,
+            policies=self._scenarios.keys(),
             today=today,
             is_sized=bool(self._sizings),
         )
@@ -320,9 +349,23 @@ class Comparison:
         )
 
     def _changes_from_today(self, outcome: ScheduleOutcome) -> Changes:
-        before = self._outcomes[self._today()].delays
+        return self._changes(self._outcomes[self._today()], outcome)
+
+    def _changes(self, before: ScheduleOutcome, after: ScheduleOutcome) -> Changes:
         jobs = self._first_scenario.jobs
-        return compare_delays(before, outcome.delays, self._evaluator.groups, jobs)
+        return compare_delays(before.delays, after.delays, self._evaluator.groups, jobs)
+
+    def _slurm_section(self, today: str | None) -> SlurmComparison:
+        policy, outcome = self.names[0], self._outcomes[SLURM]
+        unlimited = sum(not traced.job.time_limit for traced in self._first_scenario.jobs)
+        return SlurmComparison(
+            policy=policy,
+            jobs_without_time_limit=unlimited,
+            from_today=None
+            if today in (None, SLURM, policy)
+            else self._changes_from_today(outcome),
+            to_policy=self._changes(outcome, self._outcomes[policy]) if today else None,
+        )
 
     def _history_section(self) -> dict[str, Any]:
         history = self._history
@@ -368,6 +411,8 @@ class Comparison:
         for model in self._options.prices:
             if model != "default" and not models_named([model], self._fleet.models):
                 yield f"no GPU is of model '{model}', so its price is not used."
+        if SLURM in self._scenarios and self._wants_slurm():
+            yield _SLURM_IS_TAKEN
         if BaselineName.PARTITIONED in self._outcomes and not self._fleet.owners:
             yield "no node has an owner, so partitioned is the same as pooled."
         if actual := self._outcomes.get(ACTUAL):

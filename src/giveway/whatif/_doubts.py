@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ from giveway._sources.records import (
     History,
 )
 from giveway.whatif._changes import NOTICEABLE_SECONDS, mean_delays
-from giveway.whatif._schedulers import ACTUAL, BUILT_IN, policy_name
+from giveway.whatif._schedulers import ACTUAL, policy_name
 
 _DAY = 86400
 _SHORT_PERIOD = 6 * _DAY
@@ -62,6 +62,8 @@ class Evidence(NamedTuple):
     """The work of the jobs that were replayed."""
     prices: Prices
     outcomes: Mapping[str, ScheduleOutcome]
+    policies: Collection[str]
+    """The names of the outcomes that are Giveway's."""
     today: str | None
     """None if only one scheduler was replayed."""
     is_sized: bool
@@ -126,7 +128,7 @@ def _unfinished_jobs(evidence: Evidence) -> Iterator[Doubt]:
     unfinished = {
         name: int(np.isnan(outcome.delays).sum())
         for name, outcome in evidence.outcomes.items()
-        if name == evidence.today or name not in BUILT_IN
+        if name == evidence.today or name in evidence.policies
     }
     if evidence.until < math.inf and any(unfinished.values()):
         yield Doubt(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from giveway._protocol.units import show_duration
 from giveway._web.pages import page
 from giveway.whatif import _wording as wording
-from giveway.whatif._wording import Report
+from giveway.whatif._losers import Report, is_worse_off, worst_first
+from giveway.whatif._slurm_wording import slurm_rows
 
 # The size of a chart's SVG viewBox, as in the template.
 _WIDTH = 1000
@@ -33,6 +34,9 @@ def render_page(report: Report) -> str:
         report,
         title=PurePath(report["history"]["source"]).name,
         wording=wording,
+        is_worse_off=is_worse_off,
+        worst_first=worst_first,
+        slurm_rows=list(slurm_rows(report)),
         lines=list(wording.table_rows(report)),
         charts=[
             _chart("GPUs in use", "gpus_held", charted, top=report["fleet"]["gpus"]),

@@ -1,5 +1,8 @@
 """This module names the schedulers that a comparison shows, and describes each."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from giveway._engine import BaselineName
 
 ACTUAL = "actual"
@@ -8,8 +11,10 @@ ONLY_POLICY = "giveway"
 """A policy is shown under this name if it is the only one."""
 DEFAULT_POLICY = "default"
 """`--policy` takes this name for the built-in policy."""
-BUILT_IN = (ACTUAL, *map(str, reversed(BaselineName)))
-"""These are what policies are compared with, in the order of the report's columns."""
+SLURM = str(BaselineName.SLURM)
+"""This baseline is not always replayed, and a policy may have its name."""
+BUILT_IN = (ACTUAL, *(str(name) for name in reversed(BaselineName) if name != SLURM))
+"""Policies are always compared with these, in the order of the report's columns."""
 
 DESCRIPTIONS = {
     ACTUAL: "what really happened",
@@ -22,7 +27,16 @@ DESCRIPTIONS = {
     ),
     BaselineName.PARTITIONED: "each team on its own nodes, where a job that fits may overtake",
     BaselineName.FIFO: "strict order of arrival, with each team on its own nodes if it has any",
+    SLURM: (
+        "a model of Slurm with multifactor priority, backfill and preemption by QOS, set up as "
+        "near to the policy as it can be"
+    ),
 }
+
+
+def is_built_in(name: str, report: Mapping[str, Any]) -> bool:
+    """Return whether a report's scheduler is other than a policy."""
+    return name in BUILT_IN or (name == SLURM and "slurm" in report)
 
 
 def policy_name(name: str) -> str:

@@ -5,7 +5,7 @@ It works from the report's plain data, so a report that was saved as JSON can be
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from giveway._engine import BaselineName
 from giveway._model.doubts import Figure, doubts_in, is_doubted
@@ -13,11 +13,10 @@ from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
 from giveway.whatif._calendar_wording import calendar_rows, describe_calendar
 from giveway.whatif._changes import NOTICEABLE_SECONDS
-from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY, policy_name
+from giveway.whatif._losers import Report, added_delay, is_worse_off, list_losers
+from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY, is_built_in, policy_name
 from giveway.whatif._sizing import SearchEnd
-
-Report = dict[str, Any]
-"""A report, or any dict within one."""
+from giveway.whatif._slurm_wording import describe_slurm, slurm_assumptions
 
 DELAY_DEFINITION = (
     "A job's delay is all the time that it lost: waiting, restarting and redoing work."
@@ -31,7 +30,6 @@ UNFINISHED_FOOTNOTE = (
     "cannot be compared with the others'."
 )
 
-_MAX_TEAMS_LISTED = 3
 _MAX_UNIX_TIME = 1e11
 
 
@@ -49,10 +47,10 @@ def date_of(unix_time: float) -> datetime:
     return datetime.fromtimestamp(min(unix_time, _MAX_UNIX_TIME), UTC)
 
 
-def describe_scheduler(name: str) -> str:
+def describe_scheduler(name: str, report: Report) -> str:
     if name == ONLY_POLICY:
         return "Giveway, with the policy"
-    return DESCRIPTIONS.get(name, "Giveway, with that policy")
+    return DESCRIPTIONS[name] if is_built_in(name, report) else "Giveway, with that policy"
 
 
 def is_cut(report: Report) -> bool:
@@ -88,7 +86,7 @@ def describe_today(report: Report) -> str:
     today = report["today"]
     if today == ACTUAL:
         return '"Today" is what really happened.'
-    return f'"Today" is a replay of {today}: {describe_scheduler(today)}.'
+    return f'"Today" is a replay of {today}: {describe_scheduler(today, report)}.'
 
 
 def summary(report: Report) -> list[str]:
@@ -101,21 +99,6 @@ def summary(report: Report) -> list[str]:
 # Who gains and who loses
 
 
-def is_worse_off(change: Report) -> bool:
-    """Return whether a group has a job that does not finish, or a noticeably longer mean delay."""
-    return bool(change["stranded"] or (change["later"] and _added_delay(change) > 0))
-
-
-def worst_first(groups: Report) -> list[tuple[str, Report]]:
-    """Return each group's name and change, with those that lose most first."""
-
-    def rank(group: tuple[str, Report]) -> tuple[bool, float]:
-        _, change = group
-        return not is_worse_off(change), -_added_delay(change)
-
-    return sorted(groups.items(), key=rank)
-
-
 def describe_gains(report: Report) -> list[str]:
     """Describe how each policy changes the delays, unless that is in doubt."""
     doubts = doubts_in(report)
@@ -125,9 +108,9 @@ def describe_gains(report: Report) -> list[str]:
         if not is_doubted(doubts, Figure.GAIN, name)
     }
     paragraphs = [_describe_changes(name, changes) for name, changes in trusted.items()]
-    if any(_added_delay(changes["all"]) < 0 for changes in trusted.values()):
+    if any(added_delay(changes["all"]) < 0 for changes in trusted.values()):
         paragraphs += _credit_to_pooling(report)
-    return paragraphs
+    return paragraphs + describe_slurm(report)
 
 
 def _credit_to_pooling(report: Report) -> Iterator[str]:
@@ -152,15 +135,11 @@ def _describe_changes(name: str, changes: Report) -> str:
         f"{count_of(overall['sooner'], 'job')} would finish sooner and {overall['later']:,} later, "
         "by more than a minute.",
     ]
-    if losers := _list_losers(changes):
+    if losers := list_losers(changes):
         sentences.append(f"Worse off on average: {losers}.")
     else:
         sentences.append("No tier, size of job or team is worse off on average.")
     return " ".join(sentences)
-
-
-def _added_delay(change: Report) -> float:
-    return float((change["mean_after_s"] or 0) - (change["mean_before_s"] or 0))
 
 
 def note_on_change(change: Report, report: Report) -> str:
@@ -168,19 +147,6 @@ def note_on_change(change: Report, report: Report) -> str:
     if change["stranded"]:
         return f"{change['stranded']:,} {'unfinished' if is_cut(report) else 'never run'}"
     return "worse off" if is_worse_off(change) else ""
-
-
-def _list_losers(changes: Report) -> str:
-    """List the tiers, sizes and teams that are worse off, or return "" if none is."""
-    tiers = [name for name, change in changes["by_tier"].items() if is_worse_off(change)]
-    sizes = [name for name, change in changes["by_size"].items() if is_worse_off(change)]
-    teams = [name for name, change in worst_first(changes["by_team"]) if is_worse_off(change)]
-    losers = [f"the {name} tier" for name in tiers]
-    losers += [f"jobs of {name}" for name in sizes]
-    losers += [f"team {name}" for name in teams[:_MAX_TEAMS_LISTED]]
-    if len(teams) > _MAX_TEAMS_LISTED:
-        losers.append(count_of(len(teams) - _MAX_TEAMS_LISTED, "more team"))
-    return ", ".join(losers)
 
 
 # The smallest fleet
@@ -217,7 +183,7 @@ def describe_savings(name: str, report: Report) -> str:
         price = "an assumed price" if fleet["price_assumed"] else "the stated price"
         sentences.append(f"Doing without the other {spare} would save {saving} a year, at {price}.")
     sentences += [search, _describe_pooled_savings(smallest)]
-    if losers := _list_losers(smallest["changes"]):
+    if losers := list_losers(smallest["changes"]):
         sentences.append(f"On that fleet, these are worse off on average: {losers}.")
     else:
         sentences.append("On that fleet, no tier, size of job or team is worse off on average.")
@@ -268,6 +234,7 @@ def assumptions(report: Report, preemption: Preemption) -> list[str]:
         f"{show_duration(preemption.restart_time)} to restart, and redoes what it had not saved. "
         "Change that with save_time and restart_time in the policy.",
         _assumption_about_price(report),
+        *slurm_assumptions(report),
     ]
     if any("calendar" in result for result in report["results"]):
         paragraphs.append(
@@ -324,7 +291,7 @@ def table_rows(report: Report) -> Iterator[TableRow]:
     yield _figure_row("Free on nodes in use", results, "fragmented_pct", "{:.1f}%")
     yield _figure_row("Preemptions", results, "preemptions", "{:,}")
     yield _figure_row("Work redone", results, "redone_work_pct", "{:.2f}%")
-    yield from (TableRow(title, cells) for title, cells in calendar_rows(results))
+    yield from (TableRow(title, cells) for title, cells in calendar_rows(report))
     yield _cost_row("Cost of the fleet", results, "fleet", currency)
     yield _cost_row("Cost of that idle time", results, "idle_while_waiting", currency)
     yield _cost_row("Cost of work redone", results, "redone", currency)

@@ -8,6 +8,7 @@ from giveway._model.doubts import Doubt, Figure, doubts_in, is_doubted
 from giveway._protocol.units import show_duration
 from giveway.whatif import _wording as wording
 from giveway.whatif._calendar_wording import describe_calendar
+from giveway.whatif._losers import worst_first
 
 Report = dict[str, Any]
 
@@ -63,7 +64,7 @@ def _print_doubts(doubts: Iterable[Doubt]) -> None:
 
 def _print_changes(scheduler: str, changes: Report, report: Report) -> None:
     """Print how delays would change by tier, by size, and for the teams most affected."""
-    teams = wording.worst_first(changes["by_team"])
+    teams = worst_first(changes["by_team"])
     unlisted = len(teams) - 2 * _TEAMS_AT_EACH_END
     if unlisted > 0:
         teams = teams[:_TEAMS_AT_EACH_END] + teams[-_TEAMS_AT_EACH_END:]

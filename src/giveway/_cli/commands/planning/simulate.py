@@ -83,6 +83,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "jobs or fewer)",
     )
     add(
+        "--compare-slurm",
+        action=BooleanOptionalAction,
+        help="also replay Slurm, set up from the policy (by default, only for sacct's output)",
+    )
+    add(
         "--baseline",
         type=_baseline,
         metavar="NAME",
@@ -105,6 +110,8 @@ def main(arguments: Namespace) -> int:
         raise UserError("--runs and --baseline replay one scheduler. Give one --policy at most.")
     if arguments.sizing and not can_size:
         raise UserError("--sizing cannot go with --runs, --baseline or --until. Drop one.")
+    if arguments.compare_slurm and is_single:
+        raise UserError("--runs and --baseline replay one scheduler. Give --baseline slurm.")
     if arguments.today and is_single:
         warn("--today is ignored, since --runs and --baseline replay one scheduler.")
 
@@ -165,6 +172,7 @@ def _comparison_options(arguments: Namespace) -> ComparisonOptions:
         prices=dict(arguments.price or ()),
         today=arguments.today,
         until=math.inf if arguments.until is None else arguments.until,
+        compare_slurm=arguments.compare_slurm,
     )
 
 
