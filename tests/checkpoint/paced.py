@@ -1,7 +1,7 @@
 """This program runs a script, and holds it at some steps until its notice comes.
 
 Arguments: those steps, as in 3,9; the script; the script's own. Where there are several ranks,
-only rank 1 can see the notice.
+only rank 1 can see Giveway's notice.
 """
 
 import builtins
@@ -13,13 +13,14 @@ from pathlib import Path
 
 holds = [["step", step] for step in sys.argv[1].split(",")]
 notice = Path(os.environ.get("GIVEWAY_NOTICE_FILE", "/etc/giveway/notice"))
-if os.environ.get("RANK") == "0" and os.environ["WORLD_SIZE"] != "1":
+is_on_slurm = "SLURM_CLUSTER_NAME" in os.environ
+if os.environ.get("RANK") == "0" and os.environ["WORLD_SIZE"] != "1" and not is_on_slurm:
     os.environ["GIVEWAY_NOTICE_FILE"] = os.devnull
 plain_print = print
 
 
 def has_notice():
-    if "SLURM_CLUSTER_NAME" in os.environ:
+    if is_on_slurm:
         from giveway.checkpoint._discovery import find_client
 
         return find_client().has_notice()

@@ -1,6 +1,8 @@
 """What a job decides under Slurm, without a cluster. tests/slurm has the real one."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -83,3 +85,20 @@ def test_one_process_requeues_once_all_have_saved(tmp_path, monkeypatch):
     assert first.claim() is None
     second.leave()
     assert (second.claim(), first.claim()) == (True, False)
+
+
+def test_a_batch_job_names_the_checkpoints_that_it_leaves_alone_until_it_is_given_them(tmp_path):
+    def train(steps, **variables):
+        words = [sys.executable, ROOT / "examples/train_loop.py", str(steps)]
+        return subprocess.run(words, env=variables, cwd=tmp_path, capture_output=True, text=True)
+
+    with Checkpoints(tmp_path / "checkpoints").save(2) as folder:
+        (folder / "total").write_text("3")
+    in_a_step = BATCH | {"SLURM_SUBMIT_DIR": str(tmp_path), "SLURM_STEP_ID": "0"}
+
+    apart = train(1, **in_a_step)
+    given = train(3, **in_a_step, GIVEWAY_CHECKPOINT_DIR="checkpoints")
+
+    assert apart.stdout == "step 1\ntotal 1\n"
+    assert "To do so, set GIVEWAY_CHECKPOINT_DIR=checkpoints." in apart.stderr
+    assert (given.stdout, given.stderr) == ("step 3\ntotal 6\n", "")

@@ -50,7 +50,7 @@ def test_a_job_requeues_itself_before_its_time_limit(slurm):
 
     slurm.run("scontrol", "update", f"JobId={job.id}", "TimeLimit=2")
 
-    eventually(lambda: "requeueing" in job.output(), job.output, patience=100)
+    job.prints("requeueing")
 
     slurm.wait_for(job.id, "PENDING")
     slurm.run("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
@@ -231,7 +231,7 @@ def test_two_ranks_are_preempted_and_end_bit_identical(slurm, tmp_path, framewor
     script = SEVERAL_NODES.replace(TORCHRUN, f"export {variables} PYTHONUNBUFFERED=1\n{command}")
     shape = ["-N1", "--ntasks-per-node=2"] if launch != TORCHRUN else ["--gpus-per-node=1"]
     job = training.submit(slurm, *shape, script=script)
-    eventually(lambda: "holding at 8." in job.output(), job.output, patience=600)
+    job.prints("holding at 8.")
     if launch == ON_ONE_NODE:
         job.listens()
 

@@ -1,7 +1,5 @@
 """What Slurm's releases print is read alike, and a failure names its cause."""
 
-from pathlib import Path
-
 import pytest
 
 from giveway._protocol.errors import UserError
@@ -9,13 +7,13 @@ from giveway._slurm import cells, commands
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.config import Config
 from giveway._slurm.gres import gpu_counts, gpu_indexes
+from giveway._slurm.jobs import JOB_FIELDS, job_from
 from giveway._slurm.placements import gpu_indexes_in
+from giveway._slurm.runs import RUN_FIELDS, run_from
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.slurm.queue import read_queue
-from giveway._sources.slurm.runs import read_runs
 
 QUEUE_HEADER = "JOBID|STATE|TRES_ALLOC|NODELIST|PARTITION|REASON|START_TIME"
-SAMPLE = Path(__file__).parents[3] / "shared/samples/sacct/parsable2-gpu-2025.txt"
 
 
 @pytest.mark.parametrize(
@@ -81,12 +79,25 @@ def test_a_damaged_table_is_refused(table, problem):
         jobs_in(table)
 
 
-@pytest.mark.skipif(not SAMPLE.exists(), reason="needs ../shared/samples")
-def test_a_later_releases_accounts():
-    first, *others = read_runs(TextFile(str(SAMPLE))).runs
+def test_a_later_releases_job_and_run():
+    # These cells have the forms that the source of 26.05 prints.
+    tres = "billing=6,cpu=4,gres/gpu:h100=2,gres/gpu=2,gres/gpumem=0,mem=65536M,node=1"
+    of_squeue = {
+        "JobArrayID": "7_2", "JobID": "9", "State": "RUNNING", "Reason": "None", "exit_code": "0:0",
+        "StartTime": "1790000000", "PreemptTime": "N/A", "TimeLimit": "1-00:00:00", "Requeue": "1",
+        "NodeList": "gpu-03", "tres-alloc": tres, "tres-per-node": "gres/gpu:h100:2",
+    }  # fmt: skip
+    of_sacct = {
+        "JobID": "7_2", "JobIDRaw": "9", "State": "CANCELLED by 1001", "Start": "1790000000",
+        "End": "Unknown", "Timelimit": "Partition_Limit", "AllocTRES": tres, "ExitCode": "0:15",
+    }  # fmt: skip
 
-    assert (first.id, first.end, first.tres.gpus, first.nodes) == ("1879824", None, 1, ["gpu-2"])
-    assert others[0].id == "1902893"
+    job = job_from([of_squeue.get(field, "") for field in JOB_FIELDS])
+    run = run_from([of_sacct.get(field, "") for field in RUN_FIELDS])
+
+    assert (job.task_id, job.time_limit, job.preempt_time, job.reason) == (2, 86400, None, "")
+    assert (run.state, run.end, run.time_limit, run.signal) == ("CANCELLED", None, None, 15)
+    assert job.tres == run.tres == (2, ("h100",), 4, 65536, 1, False)
 
 
 def test_a_name_that_looks_like_a_job_misplaces_none():

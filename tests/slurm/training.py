@@ -52,7 +52,12 @@ class Training:
         return path.read_text() if path.exists() else ""
 
     def prints(self, text):
-        eventually(lambda: text in self.output(), self.output)
+        def has_printed():
+            has_ended = self.slurm.job(self.id).has_ended
+            assert text in self.output() or not has_ended, self.output()
+            return text in self.output()
+
+        eventually(has_printed, self.output, patience=400)
 
     def trains(self, task=0, attempt=1):
         def has_taken_a_step():

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from giveway._slurm import notice
 from giveway._slurm.cluster import Cluster
@@ -28,6 +29,8 @@ _PEERS_TIMEOUT = 600
 _TIME_TO_REQUEUE = 15
 """These seconds are kept free before the job's end, and waited for Slurm to act."""
 _TRIES = 3
+
+T = TypeVar("T")
 
 
 class SlurmClient(SchedulerClient):
@@ -109,7 +112,7 @@ class SlurmClient(SchedulerClient):
                 self._warn_of_end(cause)
             else:
                 warn(f"requeueing job {job.id}.")
-                cluster.commands.run(*notice.requeue_command(job.id))
+                _retried(lambda: cluster.commands.run(*notice.requeue_command(job.id)))
                 _wait_until(is_terminated)  # Or the batch script would go on to its next line.
         except MissingCommandError:
             self._wait_for_others(None)
@@ -121,13 +124,7 @@ class SlurmClient(SchedulerClient):
 
     def _own_job(self, cluster: Cluster) -> Job:
         """Return the job, with the id that names it alone. Its number may name a whole array."""
-        for _ in range(_TRIES - 1):
-            with contextlib.suppress(UnreachableError):
-                jobs = cluster.jobs([self._raw_id])
-                break
-        else:
-            jobs = cluster.jobs([self._raw_id])
-        for job in jobs:
+        for job in _retried(lambda: cluster.jobs([self._raw_id])):
             if job.raw_id == self._raw_id:
                 return job
         raise SlurmError(f"Slurm knows no job {self._raw_id}.")
@@ -185,6 +182,14 @@ class SlurmClient(SchedulerClient):
             self._unsaved.claim()
         if self._listener:
             self._listener.close()
+
+
+def _retried(ask: Callable[[], T]) -> T:
+    """Ask again if the controller is busy or absent. Slurm's commands wait before they fail."""
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(UnreachableError):
+            return ask()
+    return ask()
 
 
 def _wait_until(is_terminated: Callable[[], bool]) -> None:
