@@ -6,10 +6,11 @@ from giveway._sources.slurm.jobs import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from tests.audit.test_slurm import found_in, json_of
-from tests.slurm import training
+from tests.slurm import exporting, training
 from tests.slurm.cluster import PREEMPTING, SlurmCluster
 from tests.slurm.login import Login
 from tests.support import eventually
+from tests.whatif.export.policies import EXAMPLE
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("slurm")]
 
@@ -105,3 +106,22 @@ def test_a_user_runs_a_pipeline_whose_words_arrive_intact(slurm):
     assert " of 2\n" in done.stderr
     assert me.ok("logs", f"{sweep}.1") == "a b\n"
     slurm.cancel_all()
+
+
+# This step stays the last: from here on, Slurm refuses the jobs of users who have no account.
+def test_under_an_exported_policy_an_experiment_gives_way_to_critical_work(slurm):
+    slurm.configure(exporting.settings_in(exporting.run_export(slurm, EXAMPLE)))
+    # The example names no members, and the script says to add them so.
+    slurm.run("sacctmgr", "-i", "add", "user", "root", "account=fraud,research")
+    experiment = training.submit(slurm, "--account=research", "--qos=experiment")
+    experiment.trains()
+
+    every_gpu = ("-N2", "--gpus-per-node=2")
+    critical = slurm.submit("--account=fraud", "--qos=critical", *every_gpu, script="true")
+
+    slurm.wait_for(critical, "COMPLETED")
+    experiment.resumes_and_finishes()
+    assert exporting.unlisted_changes(EXAMPLE, exporting.read_back(slurm)) == {
+        "teams.fraud.users": ([], ["root"]),
+        "teams.research.users": ([], ["root"]),
+    }

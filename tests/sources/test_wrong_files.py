@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from giveway import whatif
 from giveway._protocol.errors import UserError
 from giveway._sources.history.fleets import read_fleet
 from giveway.whatif._inputs import read_history
@@ -16,7 +15,7 @@ DUMP = "# To edit this file\nCluster - 'lab':Fairshare=1\nAccount - 'a':GrpTRES=
 @pytest.mark.parametrize(
     ("read", "text", "said"),
     [
-        (whatif.policy_from, DUMP, "'sacctmgr dump'.*sacctmgr -P show assoc"),
+        (read_history, DUMP, "'sacctmgr dump'. Give it to 'giveway quotas'"),
         (read_history, (SLURM / "assoc.txt").read_text(), "Give it to 'giveway quotas'"),
         (read_history, (SLURM / "scontrol.txt").read_text(), "Give it as --nodes"),
         (read_history, (SLURM / "sinfo.txt").read_text(), "Give it as --nodes"),

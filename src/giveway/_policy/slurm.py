@@ -15,6 +15,13 @@ FAIR_SHARE_WEIGHT = 100_000
 AGE_WEIGHT = 10_000
 _PRIORITY_STEP = 1000
 
+ROOT_ACCOUNT = "root"
+DEFAULT_QOS = "normal"
+
+# A QOS's description tells an exported tier from the site's other QOS.
+TIER = "giveway tier"
+PROTECTED_TIER = "giveway protected tier"
+
 
 def slurm_name(name: str) -> str:
     """Return a tier's QOS, or a team's account. Slurm keeps both in lower case."""
@@ -82,6 +89,8 @@ def protected_cap(policy: Policy, tier: Tier) -> int | None:
         for name, team in policy.teams.items()
         if may_use_qos(policy, name, tier) and (name not in parents or team.users or team.groups)
     ]
+    if not caps and tier.teams is None:
+        caps = [policy.team_defaults.protected]
     return None if None in caps else max(filter(None, caps), default=None)
 
 

@@ -41,6 +41,7 @@ COMMANDS = {
     "audit": ("planning", "find wasted GPUs and what they cost, without changing anything"),
     "simulate": ("planning", "replay past jobs under a policy, to see who gains and who loses"),
     "quotas": ("planning", "write a policy from another scheduler's quotas, or from past jobs"),
+    "export": ("planning", "print the Slurm settings that come nearest to a policy"),
     "check": ("planning", "check a policy file"),
     "schema": ("planning", "print the policy's JSON Schema, for editors"),
     "doctor": ("setup", "check that this machine's GPUs can run jobs, and say what to do if not"),

@@ -14,9 +14,8 @@ _FOR_JOBS = f"Export past jobs with: {SACCT_COMMAND}"
 
 # Each pattern is tried at the start of every line, and the first that matches says what a file is.
 _KINDS = {
-    r"(Cluster|Parent|Account) - \S": (
-        f"a file of 'sacctmgr dump', which is not read. 'giveway quotas' takes: {SACCTMGR_COMMAND}"
-    ),
+    r"(Cluster|Parent|Account) - \S": "a file of 'sacctmgr dump'. Give it to 'giveway quotas'.",
+    r"ReservationName=": "a list of Slurm's reservations. Give it to 'giveway quotas'.",
     r"(?i:AutoDetect=|Name=gpu )": "a gres.conf. Export the nodes with: scontrol show nodes",
     r"JobId=[0-9]": f"from 'scontrol show job', which forgets jobs that have ended. {_FOR_JOBS}",
     r"(?i: *(NodeName|ClusterName|SlurmctldHost)=)|.{0,200}\bNODELIST\b(?!\().{0,200}\bGRES\b"

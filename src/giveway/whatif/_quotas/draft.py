@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from giveway._policy.load import parse_policy
-from giveway._policy.schema import MAX_TEAMS, MAX_TIERS
+from giveway._policy.schema import MAX_RESERVATIONS, MAX_TEAMS, MAX_TIERS
 from giveway._protocol.errors import UserError
 
 NO_NAMESPACES = "Queues name no namespaces. Give each team the namespaces whose pods may use it."
@@ -31,6 +31,10 @@ class Draft:
         self.tiers: dict[str, Settings] = {}
         self.default_tier: str | None = None
         self.team_defaults: Settings = {}
+        self.users: dict[str, Settings] = {}
+        self.reservations: dict[str, Settings] = {}
+        self.preemption: Settings = {}
+        self.fair_share: Settings = {}
         self.kubernetes: Settings = {}
         self.sources: list[str] = []
         """What it is made from, as in `Slurm's accounts`."""
@@ -107,7 +111,11 @@ class Draft:
             "default_tier": self.default_tier,
             "team_defaults": self.team_defaults,
             "kubernetes": self.kubernetes,
+            "preemption": self.preemption,
+            "fair_share": self.fair_share,
             "teams": self.teams,
+            "users": self.users,
+            "reservations": self.reservations,
         }
         output = io.StringIO()
         yaml.dump({key: _tidied(value) for key, value in sections.items() if value}, output)
@@ -125,9 +133,13 @@ class Draft:
         return "".join(f"# {line}\n" for line in lines)
 
 
-def check_size(*, teams: int = 0, tiers: int = 0) -> None:
-    """Refuse more teams or tiers than a policy may have. Call it before any slow work for each."""
-    for count, limit, noun in ((teams, MAX_TEAMS, "teams"), (tiers, MAX_TIERS, "tiers")):
+def check_size(*, teams: int = 0, tiers: int = 0, reservations: int = 0) -> None:
+    """Refuse more of something than a policy may have. Call it before any slow work for each."""
+    for count, limit, noun in (
+        (teams, MAX_TEAMS, "teams"),
+        (tiers, MAX_TIERS, "tiers"),
+        (reservations, MAX_RESERVATIONS, "reservations"),
+    ):
         if count > limit:
             raise UserError(
                 f"that would make {count:,} {noun}, and a policy may have {limit:,}. "
@@ -140,6 +152,13 @@ def by_model(amounts: Mapping[str, float]) -> float | dict[str, float]:
     if not amounts or "" in amounts:
         return sum(amounts.values())
     return dict(amounts)
+
+
+def as_duration(seconds: float) -> str:
+    """Return a duration in the largest unit, up to hours, of which it is a whole number."""
+    if seconds % 60 or not seconds:
+        return f"{seconds:.0f}s"
+    return f"{seconds / 60:.0f}m" if seconds % 3600 else f"{seconds / 3600:.0f}h"
 
 
 def cap_guarantee(guarantee: float, limit: float | None, team: str, draft: Draft) -> float:

@@ -86,7 +86,7 @@ def _draft_from_quotas(manifests: Manifests, slurm: SlurmListings, source: str) 
         raise UserError(f"{source}: a quota cannot be read: {one_line(str(error))}") from None
     except RecursionError:
         raise UserError(f"{source}: a quota cannot be read: cohorts nest too deeply") from None
-    if not draft.teams and not draft.tiers:
+    if not (draft.teams or draft.tiers or draft.reservations):
         raise UserError(f"{source}: there is no ClusterQueue, Queue or account. {_HOW_TO_SAVE}")
     draft.close_critical_tier()
 

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="saved queues, sacctmgr's listings, or one history of jobs; - for standard input",
+        help="saved queues, Slurm's saved settings, or one history of jobs; - for standard input",
     )
     add_history(parser)
 
