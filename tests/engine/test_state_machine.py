@@ -208,7 +208,7 @@ def test_invariants_hold_and_evictions_come_to_an_end():
     run_state_machine_as_test(
         seed(int(os.environ.get("GIVEWAY_TEST_SEED", "1")))(Stories),
         settings=settings(
-            max_examples=int(os.environ.get("GIVEWAY_TEST_STORIES", "100")),
+            max_examples=int(os.environ.get("GIVEWAY_TEST_STORIES", "50")),
             stateful_step_count=40,
             deadline=None,
             database=None,

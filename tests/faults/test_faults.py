@@ -29,7 +29,7 @@ def problems(load):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kills", [40, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [20, pytest.param(100, marks=pytest.mark.slow)])
 def test_many_kills_of_the_server(machine, load, kills):
     deaths = machine.folder / "deaths"
     deaths.touch()

@@ -31,7 +31,7 @@ def test_the_audit_and_the_histories(reader, pod, tmp_path):
             return reader.types(text.replace(".com", "").replace(EXAMPLE, prometheus.url))
 
         assert types(block("kubernetes/audit", "--kubernetes")).count("Audit of") == 3
-        assert types(block("evaluating/histories", "kubectl")).count("Jobs finished") == 2
+        assert types(block("evaluating/histories", "simulate pods")).count("Jobs finished") == 2
     assert "<html" in reader.file("audit.html").read_text()
 
 

@@ -53,7 +53,7 @@ def test_training(reader):
 
 
 def test_a_plan_for_cards_that_are_not_here(reader):
-    plan = reader.types(block("admin/mig").splitlines()[-1] + " 2>/dev/null")
+    plan = reader.types(block("admin/mig", "--model").splitlines()[-1] + " 2>/dev/null")
     assert "mig-configs" in YAML(typ="safe").load(plan)
 
 

@@ -1,16 +1,21 @@
 """A test that kills a server and its supervisors leaves their control groups behind."""
 
 import contextlib
+import os
+import signal
 
 from giveway._drivers.local.runs import cgroups
 from tests.support import eventually
 
 
 def remove_group(group):
-    """Remove a group and those just below it, once their processes have gone."""
+    """Remove a group and those just below it, and end the jobs that are still in them."""
 
     def is_removed():
         with contextlib.suppress(OSError):
+            for each in groups_in(group):
+                for pid in (each / "cgroup.procs").read_text().split():
+                    os.kill(int(pid), signal.SIGKILL)
             for each in (*groups_in(group), group):
                 each.rmdir()
         return not group.exists()
