@@ -22,7 +22,6 @@ from giveway._drivers.kubernetes.sync.restart_history import RestartHistory, wou
 from giveway._kube.stored.restart_record import RestartRecord
 from giveway._kube.translate.attributes import JobAttributes, default_attributes
 from giveway._kube.translate.devices import as_bound
-from giveway._kube.translate.dra import extended
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.steering import SweepTask
 from giveway._kube.translate.workloads.workload import Workload
@@ -365,10 +364,7 @@ def _bindings_of(info: PodInfo, node: str) -> list[Binding]:
     task = info.task
     if not info.claimed or task.claims:
         return [Binding(node, (), task, info.claimed)]
-    has_claim_for_them = any(
-        claim.has_gpus for claim, name in info.claims.items() if name == extended.NAME
-    )
-    if task.devices and info.pod.spec.resource_claims and not has_claim_for_them:
+    if info.has_gpus_of_a_plugin and info.pod.spec.resource_claims:
         return [Binding(node, (), task), _holding(node, Task(0), info.claimed)]
     return [_holding(node, task, info.claimed)]
 

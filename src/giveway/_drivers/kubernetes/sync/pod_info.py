@@ -12,6 +12,7 @@ from giveway._kube.objects.dra import ResourceClaim
 from giveway._kube.stored.binding_record import BindingRecord
 from giveway._kube.stored.deadline_note import DeadlineNote
 from giveway._kube.translate.attributes import JobAttributes
+from giveway._kube.translate.dra import extended
 from giveway._kube.translate.dra.claim_plans import ClaimPlan
 from giveway._kube.translate.dra.extended import Choices
 from giveway._kube.translate.not_schedulable import NotSchedulable
@@ -153,6 +154,17 @@ class PodInfo:
     def uses_gpus(self) -> bool:
         devices = (*self.claimed, *self.devices_used)
         return bool(self.task.devices) or any(device.gpu for device in devices)
+
+    @property
+    def has_gpus_of_a_plugin(self) -> bool:
+        """Whether its containers' GPUs are a device plugin's, so that no claim stands for them."""
+        task = self.task
+        if not task.devices or (task.claims and task.claims.gpu_count):
+            return False
+        if not any(device.gpu for device in self.claimed):
+            return True
+        made_for_it = (claim for claim, name in self.claims.items() if name == extended.NAME)
+        return bool(self.pod.spec.resource_claims) and not any(c.has_gpus for c in made_for_it)
 
     @property
     def running_job_id(self) -> str:

@@ -6,13 +6,13 @@ partition that it could be cut into. The engine gets one Device for all of those
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from giveway._kube.objects.quantity import thousandths
 from giveway._kube.translate.dra.devices import PoolDevice
 from giveway._model import mig
-from giveway._model.resources import UNPARTITIONED, WHOLE, Device, Slice
+from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, Node, Slice
 
 NVIDIA_DRIVER = "gpu.nvidia.com"
 AMD_DRIVER = "gpu.amd.com"
@@ -39,6 +39,17 @@ def find_gpus(driver: str, devices: Sequence[PoolDevice], counters: CounterSets)
     if driver == NVIDIA_DRIVER:
         return _nvidia_gpus(devices, counters)
     return _amd_gpus(devices) if driver == AMD_DRIVER else []
+
+
+def names_a_gpu_driver(expressions: Iterable[str]) -> bool:
+    """Guess whether selectors are for GPUs, where no device can be tried."""
+    text = "".join(expressions).replace("'", '"')
+    return any(f'"{driver}"' in text for driver in GPU_DRIVERS)
+
+
+def has_plugin_gpus(node: Node) -> bool:
+    """Say whether a device plugin offers GPUs on a node, given as it is without its slices."""
+    return any(device.state is not DeviceState.FAILED for device in node.devices)
 
 
 def size_by_name(driver: str, name: str) -> int:

@@ -17,7 +17,12 @@ from giveway._kube.objects.dra import (
     ResourceSlice,
 )
 from giveway._kube.translate.devices import model_of
-from giveway._kube.translate.dra.gpus import GPU_DRIVERS, NVIDIA_DRIVER
+from giveway._kube.translate.dra.gpus import (
+    GPU_DRIVERS,
+    NVIDIA_DRIVER,
+    has_plugin_gpus,
+    names_a_gpu_driver,
+)
 from giveway._kube.translate.dra.inventory import Inventory
 from giveway._kube.translate.dra.requests import alternatives
 from giveway._model.claims import ClaimedDevice
@@ -58,7 +63,7 @@ async def list_inventory(api: Api) -> Inventory:
 def with_listed_gpus(node: Node, inventory: Inventory) -> Node:
     """Return a node with the GPUs in its slices, unless a device plugin offers the same cards."""
     gpus = inventory.gpus(node.name, dict(node.labels))
-    if not gpus or any(device.state is not DeviceState.FAILED for device in node.devices):
+    if not gpus or has_plugin_gpus(node):
         return node
     return replace(node, devices=gpus)
 
@@ -115,8 +120,8 @@ def cards_asked_for(spec: ResourceClaimSpec, classes: Iterable[DeviceClass]) -> 
 
 
 def _selects_gpus(device_class: DeviceClass) -> bool:
-    text = "".join(each.cel.expression for each in device_class.spec.selectors if each.cel)
-    return any(f'"{driver}"' in text.replace("'", '"') for driver in GPU_DRIVERS)
+    selectors = device_class.spec.selectors
+    return names_a_gpu_driver(each.cel.expression for each in selectors if each.cel)
 
 
 def _takes_any_card(request: ExactDeviceRequest) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 from giveway._kube.objects.dra import DeviceToleration
 from giveway._kube.translate.dra.capacity import amounts_taken
 from giveway._kube.translate.dra.devices import PoolDevice
-from giveway._kube.translate.dra.gpus import GPU_DRIVERS
+from giveway._kube.translate.dra.gpus import names_a_gpu_driver
 from giveway._kube.translate.dra.pools import Pool, PoolId
 from giveway._kube.translate.dra.selectors import Selectors
 from giveway._kube.translate.not_schedulable import PendingReason
@@ -177,8 +177,7 @@ class Matching:
     @property
     def is_meant_for_gpus(self) -> bool:
         """Whether its selectors name a driver of GPUs, for when no device matches them yet."""
-        text = "".join(self.kind.expressions).replace("'", '"')
-        return not self.kind.admin_access and any(f'"{name}"' in text for name in GPU_DRIVERS)
+        return not self.kind.admin_access and names_a_gpu_driver(self.kind.expressions)
 
     def _match(self, found: _InPool, selectors: Selectors) -> bool:
         """Go on until a verdict is not known, and say whether it is done. An error is no match."""

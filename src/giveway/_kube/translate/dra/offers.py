@@ -23,7 +23,7 @@ from giveway._kube.objects.meta import Object
 from giveway._kube.translate.devices import WHOLE_GPU_RESOURCES
 from giveway._kube.translate.dra import requests
 from giveway._kube.translate.dra.extended import class_of
-from giveway._kube.translate.dra.gpus import BY_CLAIM
+from giveway._kube.translate.dra.gpus import BY_CLAIM, has_plugin_gpus
 from giveway._kube.translate.dra.inventory import Inventory
 from giveway._kube.translate.dra.matching import Matching, RequestKind
 from giveway._kube.translate.dra.pools import Pool, PoolId
@@ -191,7 +191,7 @@ class Offers:
             if _any_card_would_do(gpus, offers.get(key, ()), pools):
                 extended[resource] = cards
         # A node that has changed over from the device plugin still lists its GPUs, as failed.
-        from_plugin = node.devices if _has_plugin_gpus(node) or not gpus else ()
+        from_plugin = node.devices if has_plugin_gpus(node) or not gpus else ()
         return replace(
             node,
             devices=(*from_plugin, *gpus),
@@ -208,7 +208,7 @@ class Offers:
             if pool.problem
         ]
         gpus, offers = self._supply(node, pools)
-        if gpus and _has_plugin_gpus(node):
+        if gpus and has_plugin_gpus(node):
             return [
                 *problems,
                 "both a device plugin and a DRA driver offer its GPUs, and only the plugin's are "
@@ -227,7 +227,7 @@ class Offers:
     def _supply(self, node: Node, pools: Mapping[PoolId, Pool]) -> tuple[list[Device], _Offers]:
         """Return a node's GPUs and offers. A barred GPU that no request may have is drained."""
         gpus = self.inventory.gpus(node.name, dict(node.labels))
-        is_the_plugins = bool(gpus) and _has_plugin_gpus(node)
+        is_the_plugins = bool(gpus) and has_plugin_gpus(node)
         offers = {}
         for key, matching in self._matchings.items():
             own = matching.offers_on(node.name, pools)
@@ -255,10 +255,6 @@ class Offers:
         given = {offer.device for offer in of_classes if offer.share == WHOLE}
         others = _open_cards(gpus) - given if given else ()
         return [replace(gpu, slice=_WHOLE_BY_CLAIM) if gpu.id in others else gpu for gpu in gpus]
-
-
-def _has_plugin_gpus(node: Node) -> bool:
-    return any(device.state is not DeviceState.FAILED for device in node.devices)
 
 
 def _open_cards(gpus: list[Device]) -> set[str]:
