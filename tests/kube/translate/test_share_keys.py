@@ -52,6 +52,10 @@ def test_what_cannot_be_read_is_refused(keys, saying):
         wish_of(keys)
 
 
+def test_no_memory_asks_for_no_part_of_a_card():
+    assert share_of({"giveway.dev/gpu-memory": "0G"}) is None
+
+
 def test_memory_alone_still_means_a_whole_card():
     assert (
         str(wish_of({"giveway.dev/gpu-memory": "40G"})) == "a whole card with 40 GiB of GPU memory"

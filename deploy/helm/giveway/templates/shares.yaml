@@ -92,7 +92,8 @@ spec:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.resource == '' || variables.index < 0 || variables.count < 1 ? [] :
+          variables.fraction == 0 && variables.mebibytes == 0.0
+          || variables.resource == '' || variables.index < 0 || variables.count < 1 ? [] :
           ['limits', 'requests'].map(section,
             section in dyn(variables.containers[variables.index].?resources.orValue({}))
               ? JSONPatch{op: 'add', path: variables.path + '/' + section + '/' + jsonpatch.escapeKey(variables.resource), value: variables.amount}

@@ -51,13 +51,15 @@ def share_of(keys: Keys) -> Share | None:
     key = next((each for each in SIZE_KEYS if each in keys), None)
     if key is None:
         return None
-    return Share(
+    share = Share(
         key,
         size=_agreed(keys, KAI_FRACTION, parse_fraction, parse_fraction),
         memory=_agreed(keys, KAI_MEMORY, parse_memory, _parse_kai_memory),
         devices=read_key(keys, COUNT, _parse_count, None, prefix=""),
         container=read_key(keys, CONTAINER, str.strip, None, prefix=""),
     )
+    # A template may give every pod the key for memory, with 0G for those that need no GPU.
+    return share if share.size or share.memory else None
 
 
 def remarks_on(keys: Keys) -> Iterator[str]:

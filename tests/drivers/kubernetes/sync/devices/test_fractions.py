@@ -249,6 +249,7 @@ def test_the_admission_policy_names_the_resource_that_the_scheduler_would(alpha_
     for untouched in (
         manifest("p"),
         manifest("p", {"gpu-fraction": "half"}),
+        manifest("p", {"giveway.dev/gpu-memory": "0G"}),
         manifest("p", keys),
         manifest("p", {"gpu-fraction": "0.1"}, schedulerName="kai-scheduler"),
     ):
