@@ -4,6 +4,7 @@ import json
 import sqlite3
 import urllib.request
 from collections import Counter
+from datetime import datetime
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -52,7 +53,7 @@ def metric(address, name, label="team"):
 
 def runs(cluster):
     """The rows of the ledger, oldest first."""
-    query = "SELECT job, team, gpus, started_at, ended_at, counted_until FROM runs ORDER BY 4"
+    query = "SELECT * FROM runs ORDER BY started_at"
     with sqlite3.connect(cluster.folder / "ledger.db") as connection:
         connection.row_factory = sqlite3.Row
         rows = [dict(row) | {"gpus": json.loads(row["gpus"])} for row in connection.execute(query)]
@@ -183,6 +184,8 @@ def test_all_views_agree_on_claims_and_only_what_is_idle_is_reclaimed(
     done = giveway("report", "--json", "--since=1h", database)
     reported = {row["team"]: row["held_hours"] for row in json.loads(done.stdout)["lines"]}
     assert reported == pytest.approx(hours, abs=2e-6)
+    created = datetime.fromisoformat(foreign.read()["metadata"]["creationTimestamp"]).timestamp()
+    assert {run["submitted_at"] for run in runs(cluster) if run["job"] == foreign.id} == {created}
     replayed = read_history(str(cluster.folder / "ledger.db")).records
     assert [each.request.gpus for each in replayed if each.metadata.team == "a"] == [8]
 

@@ -200,9 +200,11 @@ class RunRecorder:
         may_have_more = extended.NAME in unseen or (unseen and not info.task.devices)
         if may_have_more and not _is_shared(info):
             return None  # The watch of claims is behind that of pods.
+        # A replay joins a pod's runs by this time, so every leader has to give the same.
+        created = info.pod.metadata.creation_timestamp
         return BindingRecord(
             attributes=default_attributes(info.pod, self._driver.engine.policy),
-            submitted_at=info.created_at,
+            submitted_at=created.timestamp() if created else info.created_at,
             started_at=info.pod.bound_at or info.created_at,
             # Nothing says since when it has been the one that is charged.
             charged_since=self._driver.clock.now(),
