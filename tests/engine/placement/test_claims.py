@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from giveway._model import events
-from giveway._model.claims import ClaimedDevice
+from giveway._model.claims import ClaimedDevice, DeviceOffer
 from giveway._model.reasons import PreemptionReason
 from giveway._model.resources import WHOLE, Binding, DeviceState
 from tests.engine.claims import claiming, has_room, meets, offering, random_claims, random_node
@@ -186,6 +186,23 @@ def test_a_search_that_gives_up_says_so(cluster):
     fleet(cluster, "A" * 14, cut=range(14))
 
     assert "the search for its devices gave up" in claim(cluster, "15 2g").reason.describe(0)
+
+
+def test_a_search_that_gives_up_only_on_the_empty_node_says_so_too(cluster):
+    fleet(cluster, "A" * 14, cut=range(14))
+    assert claim(cluster, "14 gpu").running
+
+    assert "the search for its devices gave up" in claim(cluster, "15 2g").reason.describe(0)
+
+
+@pytest.mark.parametrize(("requests", "runs"), [(8, True), (40, False)])
+def test_very_many_devices_on_one_node_are_found_or_given_up_on(cluster, requests, runs):
+    unlimited = tuple(DeviceOffer(f"n0/nic-{number}") for number in range(32))
+    cluster.set_node(replace(offering("n0", "A"), offers={"nic": unlimited}))
+
+    job = claim(cluster, *["32 nic"] * requests)
+
+    assert job.running if runs else "devices gave up" in job.reason.describe(0)
 
 
 def test_distinct_values_are_counted_and_not_searched_for(cluster):

@@ -9,12 +9,14 @@ from collections import Counter
 from collections.abc import Container, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from giveway._engine.cluster.identities import part_of
+from giveway._engine.cluster.identities import part_taken
 from giveway._engine.cluster.resources import DeviceTypes, Resources
 from giveway._model.claims import AttributeRule, ClaimedDevice, DeviceOffer, DeviceSize
 from giveway._model.resources import Node, Task
 
 _MOST_STEPS = 4000
+_MOST_DEVICES = 256
+"""The search makes one nested call for each device, and Python allows about a thousand."""
 _MOST_SOLUTIONS_COMPARED = 8
 
 
@@ -36,6 +38,7 @@ class _Need(NamedTuple):
     rules: list[AttributeRule]
 
 
+_Location = tuple[str, ...]
 _Chosen = list[tuple[_Need, _Candidate]]
 
 
@@ -62,7 +65,7 @@ class ClaimSearch:
         self._chosen: _Chosen = []
         self._gpus_left = list(free.devices)
         self._consumed: dict[str, int] = {}
-        self._free_at: Counter[tuple[str, ...]] = Counter()
+        self._free_at: Counter[_Location] = Counter()
         """How many candidates there are at each location."""
         self._uses: dict[str, Hashable] = {}
         """A cache of `_uses_of`."""
@@ -83,6 +86,9 @@ class ClaimSearch:
         if not self._needs:
             return [() for _ in tasks]
         if len(self._needs) > 1 and self._is_plainly_too_much():
+            return None
+        if sum(need.devices for need in self._needs) > _MOST_DEVICES:
+            self._steps_left = 0
             return None
         # The request with the least to choose from goes first, so that dead ends show early.
         self._needs.sort(key=lambda need: len(need.candidates) - need.devices)
@@ -132,7 +138,7 @@ class ClaimSearch:
     def _size_of(self, offer: DeviceOffer) -> DeviceSize | None:
         if not offer.gpu:
             return None
-        return part_of(self._node.devices[self._numbers[offer.gpu]], offer).size
+        return part_taken(self._node.devices[self._numbers[offer.gpu]], offer).size
 
     def _is_plainly_too_much(self) -> bool:
         """Count what the needs want together, since the search would try every way to fail."""
@@ -203,7 +209,8 @@ class ClaimSearch:
         usable = [each for each in candidates if self._may_take(need, each)]
         if any(len(_values(rule, usable)) < missing for rule in need.rules if rule.distinct):
             return
-        usable.sort(key=self._order)
+        so_far = Counter(each.offer.location for _, each in self._chosen)
+        usable.sort(key=lambda candidate: self._order(candidate, so_far))
         tried: set[Hashable] = set()
         for position, candidate in enumerate(usable[: max(0, len(usable) - missing + 1)]):
             if self.has_given_up:
@@ -263,11 +270,14 @@ class ClaimSearch:
 
     # Which is better.
 
-    def _order(self, candidate: _Candidate) -> tuple[bool, int, int, int, tuple[str, ...]]:
+    def _order(
+        self, candidate: _Candidate, so_far: Mapping[_Location, int]
+    ) -> tuple[bool, int, int, int, _Location]:
+        """`so_far` says how many of the devices that have been chosen are at each location."""
         offer, number = candidate
-        nearness = sum(_nearness(offer, other.offer) for _, other in self._chosen)
-        left = 0 if number is None else self._gpus_left[number]
         location = offer.location
+        nearness = sum(count * _nearness(location, other) for other, count in so_far.items())
+        left = 0 if number is None else self._gpus_left[number]
         return self._is_busy(candidate), -nearness, left, self._free_at.get(location, 0), location
 
     def _is_busy(self, candidate: _Candidate) -> bool:
@@ -281,10 +291,10 @@ class ClaimSearch:
         return any(amount > sooner.extended.get(name, 0) for name, amount in offer.consumes)
 
     def _demerit(self, solution: _Chosen) -> tuple[int, int, int, int]:
-        offers = [candidate.offer for _, candidate in solution]
-        links = list(itertools.starmap(_nearness, itertools.combinations(offers, 2)))
+        locations = [candidate.offer.location for _, candidate in solution]
+        links = list(itertools.starmap(_nearness, itertools.combinations(locations, 2)))
         busy = sum(self._is_busy(candidate) for _, candidate in solution)
-        room = sum(self._free_at[location] for location in {offer.location for offer in offers})
+        room = sum(self._free_at[location] for location in set(locations))
         # The worst link sets the pace of a ring, so it counts before the others.
         return busy, -min(links), -sum(links), room
 
@@ -293,8 +303,6 @@ def _values(rule: AttributeRule, candidates: Iterable[_Candidate]) -> set[str]:
     return {candidate.offer.attributes[rule.attribute] for candidate in candidates}
 
 
-def _nearness(one: DeviceOffer, other: DeviceOffer) -> int:
+def _nearness(one: _Location, other: _Location) -> int:
     """Count the levels of the node that two devices share."""
-    return sum(
-        own == theirs != "" for own, theirs in zip(one.location, other.location, strict=False)
-    )
+    return sum(own == theirs != "" for own, theirs in zip(one, other, strict=False))

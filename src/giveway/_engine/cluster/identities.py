@@ -29,7 +29,7 @@ class Part(NamedTuple):
     of: Slice
 
 
-def part_of(device: Device, taken: DeviceOffer | ClaimedDevice) -> Part:
+def part_taken(device: Device, taken: DeviceOffer | ClaimedDevice) -> Part:
     is_exclusive = taken.share == device.slice.size
     return Part(DeviceSize(taken.share, is_exclusive, taken.profile), device.slice)
 
@@ -101,7 +101,7 @@ def as_claimed(binding: Binding, devices: Sequence[Device], numbers: Mapping[str
     """
     task = binding.task
     parts = {
-        each: part_of(devices[numbers[each.gpu]], each)
+        each: part_taken(devices[numbers[each.gpu]], each)
         for each in binding.claimed
         if each.gpu in numbers
     }

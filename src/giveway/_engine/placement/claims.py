@@ -10,7 +10,7 @@ from collections.abc import Collection, Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from giveway._engine.cluster.identities import Part, part_of, resolution_of, sized
+from giveway._engine.cluster.identities import Part, part_taken, resolution_of, sized
 from giveway._engine.cluster.node_info import NodeInfo
 from giveway._model.claims import MOST_VARIANTS, Claims, DeviceChoice, DeviceOffer
 from giveway._model.resources import Device, Request, Task
@@ -134,7 +134,7 @@ def _supplies(
         offers = node.spec.offers.get(choice.key, ())
         usable = [each for each in offers if not each.gpu or _device_of(node, each).model in models]
         if usable and (choice.count is not None or len(usable) == len(offers)):
-            parts = (part_of(_device_of(node, each), each) if each.gpu else None for each in usable)
+            parts = (part_taken(_device_of(node, o), o) if o.gpu else None for o in usable)
             supplies.add(frozenset(Counter(parts).items()))
     return [sorted(supply, key=lambda each: each[0] or ()) for supply in supplies]
 

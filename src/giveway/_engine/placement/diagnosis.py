@@ -73,9 +73,11 @@ def _unmet_claim(scenario: Scenario, node: NodeInfo, task: Task) -> str | None:
         if offered < (choice.count or 1):
             return f"{'too few devices match' if offered else 'no device matches'} {choice.name}"
     free = scenario.free_on(node)
-    search = ClaimSearch(node.spec, node.numbers, node.open_types, free, scenario.models)
-    if not search.devices_for([task], best=False) and search.has_given_up:
-        return _GAVE_UP
+    # What is said below of the empty node is true only if that search came to its end too.
+    for room in (free, node.capacity):
+        search = ClaimSearch(node.spec, node.numbers, node.open_types, room, scenario.models)
+        if not search.devices_for([task], best=False) and search.has_given_up:
+            return _GAVE_UP
     if scenario.fits(node, node.capacity, [task]):
         return f"the devices that suit {_short_of(node, free, task, 1) or 'it'} are in use"
     for rule in claims.rules:
