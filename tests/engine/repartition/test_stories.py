@@ -6,7 +6,7 @@ from giveway._engine import MigNeed, MigState, plan_mig_layouts
 from giveway._model import decisions, events, reasons
 from giveway._model.mig_changes import MigStep
 from giveway._model.reasons import LayoutObstacle
-from giveway._model.resources import DeviceState
+from giveway._model.resources import DeviceRequest, DeviceState, SharingMode
 from giveway._policy.advice import fleet_warnings, policy_warnings
 from tests.engine.constraints import constraints
 from tests.engine.devices import GIB, isolated, profile
@@ -46,6 +46,17 @@ def test_a_card_is_cut_once_demand_has_lasted_and_made_whole_when_that_is_wanted
     assert whole.running
     assert fleet.engine.capacity["*"] == 1000, "the old slices count as failed GPUs"
     assert fleet.engine.mig_outcomes()[MigStep.DONE] == 2
+
+
+def test_two_halves_get_one_card_cut_in_two():
+    fleet = Fleet([None], strategy="mixed")
+    half = DeviceRequest((SharingMode.MIG,), size=500, is_fraction=True)
+    jobs = [fleet.submit("a", device_request=half) for _ in range(2)]
+
+    fleet.wait("15m")
+
+    assert fleet.profiles() == [[HALF, HALF]]
+    assert all(job.running for job in jobs)
 
 
 @pytest.mark.parametrize("rules", [{"automatic": False}, {"nodes": ["gpu-*"]}, {"cards": [1]}])

@@ -87,7 +87,7 @@ class Want(NamedTuple):
         if wanted is None or SharingMode.MIG not in wanted.modes:
             return []
         profiles = profiles_for(self.need, card, node)
-        return [each for each in profiles if _size_of(card.model, each.name) >= wanted.size]
+        return [each for each in profiles if wanted.is_met_by(_size_of(card.model, each.name))]
 
     def target_on(self, card: MigCard, node: MigNode) -> Target | None:
         if profiles := self.profiles_on(card, node):
