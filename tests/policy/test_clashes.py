@@ -7,12 +7,15 @@ import pytest
 
 from giveway._model.resources import Device, Node, Slice
 from giveway._policy.clashes import find_clashes
+from giveway._policy.displacement import find_displaced
 from giveway._policy.load import parse_policy
 from giveway._policy.recurrence import occurrences
 from giveway._policy.schema import DAY, CalendarEntry, Repeat
 
 NOW = 1_798_761_600  # 2027-01-01
 FLEET = [Node("n0", (Device("NVIDIA H100"),) * 4), Node("n1", (Device("L4"),) * 4)]
+SEVENTHS = (Device(slice=Slice(142), part_of=0),) * 7
+CUT_AND_WHOLE = [Node("n0", (Device(slice=Slice(0)), Device(), *SEVENTHS))]
 WHEN = "start: 2027-01-12T14:00Z, duration: 2h"
 
 
@@ -65,6 +68,24 @@ def test_slices_count_as_the_gpus_that_they_add_up_to():
 
     assert not clashes_of("team: a, gpus: 2", nodes=sliced)
     assert "the fleet has 2" in clashes_of("team: a, gpus: 3", nodes=sliced)
+
+
+def test_a_card_takes_its_slices_with_it():
+    assert "'q' leaves 1" in clashes_of("team: a, gpus: 2", "cards: [0]", nodes=CUT_AND_WHOLE)
+    assert not clashes_of("team: a, gpus: 1", "cards: [0]", nodes=CUT_AND_WHOLE)
+
+
+@pytest.mark.parametrize(
+    ("reserved", "drained", "short_by"),
+    [({}, (), 2), ({}, (0,), 1), ({"cards": (0,)}, (), 1), ({"gpus": {"*": 2000}}, (0,), 1)],
+)
+def test_a_drain_of_a_cut_card_leaves_a_reservation_one_gpu_short(reserved, drained, short_by):
+    reservation = CalendarEntry(team="a", start=NOW + DAY, duration=DAY, **reserved)
+    drain = CalendarEntry(cards=drained, start=NOW)
+
+    [(_, displaced)] = find_displaced({"r": reservation}, {"d": drain}, CUT_AND_WHOLE, NOW)
+
+    assert displaced["gpus"] == short_by
 
 
 def test_a_clash_that_is_over_is_none():

@@ -41,11 +41,15 @@ def find_displaced(
 
 
 def _gpus_in_common(one: CalendarEntry, other: CalendarEntry, nodes: Sequence[Node]) -> int:
-    def takes(entry: CalendarEntry, node: Node, card: int) -> bool:
-        return node.name in (entry.nodes or [node.name]) and card in (entry.cards or [card])
-
-    cards = ((node, card) for node in nodes for card in range(len(node.devices)))
-    return sum(takes(one, *each) and takes(other, *each) for each in cards)
+    """Slices count as the whole GPUs that they add up to, rounded up."""
+    size = sum(
+        device.slice.size
+        for node in nodes
+        if all(not entry.nodes or node.name in entry.nodes for entry in (one, other))
+        for number, device in enumerate(node.devices)
+        if one.covers(number, device) and other.covers(number, device)
+    )
+    return math.ceil(size / WHOLE)
 
 
 def _periods_between(entry: CalendarEntry, since: float, until: float) -> int | None:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -44,14 +44,14 @@ class _Count:
 class _Fleet:
     """This turns models, nodes and cards into sets of GPUs.
 
-    Slices count as the whole GPUs that they add up to. An entry that names a slice takes none of
-    those, so what is in doubt is never refused.
+    Slices count as the whole GPUs that they add up to. An entry that names their card takes
+    those. One that names a slice takes none, so what is in doubt is never refused.
     """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.by_model: dict[str, int] = defaultdict(int)
         self._nodes: dict[str, tuple[int, tuple[Device, ...]]] = {}
-        self._on_cards = cache(self._cards_of_every_node)
+        self._on_cards: dict[int, int] = defaultdict(int)
         first = 0
         for node in nodes:
             self._nodes[node.name] = first, node.devices
@@ -61,6 +61,9 @@ class _Fleet:
                 sizes[device.model] += device.slice.size % WHOLE
                 if device.slice.size >= WHOLE or round(sizes[device.model] / WHOLE) > before:
                     self.by_model[device.model] |= 1 << first + number
+                    card = number if device.slice.size >= WHOLE else device.part_of
+                    if card is not None:
+                        self._on_cards[card] |= 1 << first + number
             first += len(node.devices)
         self.gpus = _union(self.by_model.values())
 
@@ -68,17 +71,10 @@ class _Fleet:
         return all(name in self._nodes for name in names)
 
     def within(self, entry: CalendarEntry) -> int:
-        gpus = _union(map(self._on_cards, entry.cards)) if entry.cards else self.gpus
+        gpus = _union(self._on_cards[n] for n in entry.cards) if entry.cards else self.gpus
         places = (self._nodes[name] for name in entry.nodes if name in self._nodes)
         on_nodes = _union((1 << len(devices)) - 1 << first for first, devices in places)
         return gpus & on_nodes if entry.nodes else gpus
-
-    def _cards_of_every_node(self, number: int) -> int:
-        return _union(
-            1 << first + number
-            for first, devices in self._nodes.values()
-            if number < len(devices) and devices[number].slice.size >= WHOLE
-        )
 
 
 class GpuMatching:

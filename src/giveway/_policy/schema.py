@@ -18,6 +18,7 @@ from giveway._model.resources import (
     MEMORY,
     MIG_SLICES,
     Amounts,
+    Device,
     quota_total,
     sum_amounts,
 )
@@ -377,6 +378,10 @@ class CalendarEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What users are told."""
     on_trace_clock: Derived = False
     """Whether `start` and `until` are seconds on a replayed history's clock, and not Unix time."""
+
+    def covers(self, number: int, device: Device) -> bool:
+        """Say whether its `cards` include a device of a node. A card's slices go with it."""
+        return not self.cards or number in self.cards or device.part_of in self.cards
 
 
 _TiersByName = Annotated[dict[str, TierRules], Meta(max_length=MAX_TIERS)]

@@ -142,12 +142,8 @@ def _nodes_of(state: State, booking: Booking) -> Iterable[NodeInfo]:
 
 
 def _numbers_on(node: NodeInfo, booking: Booking) -> list[int]:
-    cards = booking.entry.cards
-    return [
-        number
-        for number, device in enumerate(node.spec.devices)
-        if not cards or number in cards or device.part_of in cards
-    ]
+    devices = enumerate(node.spec.devices)
+    return [number for number, device in devices if booking.entry.covers(number, device)]
 
 
 def _take_named_devices(state: State, booking: Booking, taken: DeviceSet) -> None:
