@@ -16,6 +16,7 @@ from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, 
 
 NVIDIA_DRIVER = "gpu.nvidia.com"
 AMD_DRIVER = "gpu.amd.com"
+MIG_CLASS = "mig.nvidia.com"
 GPU_DRIVERS = (NVIDIA_DRIVER, AMD_DRIVER)
 BY_CLAIM = "a ResourceClaim"
 """A slice has this in place of an extended resource, so that only a claim can ask for it."""
@@ -52,11 +53,11 @@ def has_plugin_gpus(node: Node) -> bool:
     return any(device.state is not DeviceState.FAILED for device in node.devices)
 
 
-def size_by_name(driver: str, name: str) -> int:
-    """Return the likely size of a device that no slice lists, as while its driver restarts."""
+def slice_by_name(driver: str, name: str) -> Slice | None:
+    """Guess how much of a GPU a device is that is not listed, as while its driver restarts."""
     if match := _MIG_NAME.search(name) if driver == NVIDIA_DRIVER else None:
-        return mig.slice_of("", f"{match[1]}g.{match[2]}gb").size
-    return WHOLE if driver in GPU_DRIVERS else 0
+        return mig.slice_of("", f"{match[1]}g.{match[2]}gb")
+    return UNPARTITIONED if driver in GPU_DRIVERS else None
 
 
 def _nvidia_gpus(devices: Sequence[PoolDevice], counters: CounterSets) -> list[Gpu]:
@@ -96,7 +97,7 @@ def _card_behind(partition: PoolDevice, uuid: str, counters: CounterSets) -> Gpu
     counter_set = partition.spec.consumes_counters[0].counter_set
     name, is_marked, _ = partition.name.partition("-mig-")
     card = partition.id.removesuffix(partition.name) + (name if is_marked else uuid or counter_set)
-    memory = _mebibytes(counters.get(counter_set, {}).get("memory"))
+    memory = mebibytes(counters.get(counter_set, {}).get("memory"))
     return Gpu(partition.node, Device(_model(partition), memory=memory, id=card), uuid)
 
 
@@ -145,7 +146,7 @@ def _amd_gpus(devices: Sequence[PoolDevice]) -> list[Gpu]:
 
 def _as_device(device: PoolDevice, part: Slice) -> Gpu:
     device.gpu, device.size = device.id, part.size
-    memory = _mebibytes(device.capacity("memory"))
+    memory = mebibytes(device.capacity("memory"))
     own = Device(_model(device), memory=memory, slice=part, id=device.id)
     return Gpu(device.node, own, device.text("uuid"))
 
@@ -156,5 +157,5 @@ def _model(device: PoolDevice) -> str:
     return ("_" if device.driver == AMD_DRIVER else "-").join(words)
 
 
-def _mebibytes(amount: int | None) -> int:
+def mebibytes(amount: int | None) -> int:
     return max(0, amount or 0) // 1000 >> 20

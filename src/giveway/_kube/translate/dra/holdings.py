@@ -19,6 +19,7 @@ from giveway._kube.objects.dra import (
 from giveway._kube.translate.devices import model_of
 from giveway._kube.translate.dra.gpus import (
     GPU_DRIVERS,
+    MIG_CLASS,
     NVIDIA_DRIVER,
     has_plugin_gpus,
     names_a_gpu_driver,
@@ -28,7 +29,7 @@ from giveway._kube.translate.dra.requests import alternatives
 from giveway._model.claims import ClaimedDevice
 from giveway._model.resources import Device, DeviceState, Node, Slice
 
-_GPU_CLASSES = (*GPU_DRIVERS, "mig.nvidia.com", "vfio.gpu.nvidia.com")
+_GPU_CLASSES = (*GPU_DRIVERS, MIG_CLASS, "vfio.gpu.nvidia.com")
 """The classes that those drivers' own charts install."""
 
 

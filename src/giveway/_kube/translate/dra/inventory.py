@@ -16,7 +16,7 @@ from giveway._kube.objects.quantity import thousandths
 from giveway._kube.translate.constraints import selector_of
 from giveway._kube.translate.devices import model_of
 from giveway._kube.translate.dra.devices import PoolDevice
-from giveway._kube.translate.dra.gpus import Gpu, size_by_name
+from giveway._kube.translate.dra.gpus import Gpu, slice_by_name
 from giveway._kube.translate.dra.pools import Pool, PoolId, may_select, only_node
 from giveway._model.claims import ClaimedDevice
 from giveway._model.constraints import Selector
@@ -138,8 +138,8 @@ class Inventory:
             return ClaimedDevice(choice, result.id)
         found = self.device(result.id)
         if found is None:
-            if size := size_by_name(result.driver, result.device):
-                return ClaimedDevice(choice, result.id, result.id, size)
+            if part := slice_by_name(result.driver, result.device):
+                return ClaimedDevice(choice, result.id, result.id, part.size, profile=part.profile)
             return ClaimedDevice(choice, result.id)
         _, device = found
         if result.share_id:

@@ -34,9 +34,10 @@ from giveway._model.resources import UNPARTITIONED, WHOLE, Device, DeviceState, 
 REQUESTS = Kind("kinds of device request", Object)
 """No cluster has this kind. A pod reads one of these for each key among its claims."""
 
-_MOST_PATIENCE = 0.5
+_MOST_BUDGET = 0.5
 """For how many seconds the scheduler may stand still while devices are matched."""
-_PATIENCE_PER_SECOND = 0.1
+_BUDGET_PER_SECOND = 0.1
+"""How fast that time budget is refilled."""
 _SECONDS_FOR_A_TURN = 0.01
 _WHOLE_BY_CLAIM = Slice(resource=BY_CLAIM)
 
@@ -58,7 +59,7 @@ class Offers:
         self._selectors = Selectors()
         self._matchings: dict[str, Matching] = {}
         self._stale: dict[str, Matching] = {}
-        self._patience = _MOST_PATIENCE
+        self._budget = _MOST_BUDGET
         self._last_worked = time.monotonic()
         self._gpu_resources: dict[str, str] = {}
         """The key of the class that serves each extended resource of whole GPUs."""
@@ -142,12 +143,12 @@ class Offers:
             self._changes.nodes.update(self.inventory.nodes())
 
     def _refresh(self, at_least: float = 0) -> None:
-        """Bring matchings up to date, for as long as there is patience. The cheapest go first."""
+        """Bring matchings up to date, while the time budget lasts. The cheapest go first."""
         if not self._stale:
             return
         started = time.monotonic()
-        earned = (started - self._last_worked) * _PATIENCE_PER_SECOND
-        deadline = started + max(at_least, min(_MOST_PATIENCE, self._patience + earned))
+        earned = (started - self._last_worked) * _BUDGET_PER_SECOND
+        deadline = started + max(at_least, min(_MOST_BUDGET, self._budget + earned))
         self._collect_verdicts(deadline=0)
         while self._stale and (at_least or time.monotonic() < deadline):
             at_least = 0
@@ -157,7 +158,7 @@ class Offers:
             elif not self._collect_verdicts(deadline):
                 break
         self._last_worked = time.monotonic()
-        self._patience = max(0, deadline - self._last_worked)
+        self._budget = max(0, deadline - self._last_worked)
 
     def _collect_verdicts(self, deadline: float) -> bool:
         known = self._selectors.collect(deadline)

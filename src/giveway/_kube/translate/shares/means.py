@@ -15,12 +15,11 @@ from giveway._kube.objects.dra import DEVICE_CLASSES
 from giveway._kube.translate.devices import AMD_GPU, NVIDIA_GPU
 from giveway._kube.translate.dra.devices import PoolDevice
 from giveway._kube.translate.dra.extended import class_of
-from giveway._kube.translate.dra.gpus import AMD_DRIVER, NVIDIA_DRIVER
+from giveway._kube.translate.dra.gpus import AMD_DRIVER, MIG_CLASS, NVIDIA_DRIVER, mebibytes
 from giveway._kube.translate.dra.inventory import Inventory
 from giveway._model.gpu_models import models_named
 from giveway._model.resources import WHOLE, Device, DeviceRequest, DeviceState, Node, SharingMode
 
-_MIG_CLASS = "mig.nvidia.com"
 _RESOURCES = {NVIDIA_DRIVER: NVIDIA_GPU, AMD_DRIVER: AMD_GPU}
 """Each driver's class of cards has the driver's name."""
 _PREFERENCE = (SharingMode.SHARE, SharingMode.MIG, SharingMode.REPLICA, SharingMode.WHOLE)
@@ -75,7 +74,7 @@ def yet_to_come(driver: str, wish: DeviceRequest) -> Means:
     card = Means("", SharingMode.WHOLE, WHOLE, wish.memory, 1, "", "", driver, driver)
     if not wish.profile:
         return card
-    return replace(card, mode=SharingMode.MIG, profile=wish.profile, device_class=_MIG_CLASS)
+    return replace(card, mode=SharingMode.MIG, profile=wish.profile, device_class=MIG_CLASS)
 
 
 def _rank(means: Means) -> tuple[object, ...]:
@@ -121,7 +120,7 @@ def _by_plugin(device: Device, node: Node) -> Means:
 
 def _by_driver(device: PoolDevice, model: str, node: Node) -> Iterator[Means]:
     resource = _RESOURCES[device.driver]
-    memory = (device.capacity("memory") or 0) // 1000 >> 20
+    memory = mebibytes(device.capacity("memory"))
     whole = Means(
         resource,
         SharingMode.WHOLE,
@@ -137,7 +136,7 @@ def _by_driver(device: PoolDevice, model: str, node: Node) -> Iterator[Means]:
     )
     kind = device.text("type")
     if kind == "mig" and (profile := device.text("profile")).split() == [profile]:
-        yield replace(whole, mode=SharingMode.MIG, profile=profile, device_class=_MIG_CLASS)
+        yield replace(whole, mode=SharingMode.MIG, profile=profile, device_class=MIG_CLASS)
     elif kind not in ("mig", "vfio") and device.size == WHOLE:
         yield whole if dict(node.extended).get(resource) else replace(whole, resource="")
         if device.is_shared and memory:

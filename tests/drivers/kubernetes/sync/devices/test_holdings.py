@@ -57,6 +57,26 @@ def test_claims_count_whoever_allocated_them_and_a_restart_knows_each_card(dra):
     assert cards(dra, over.runs()) == ["gpu-5"]
 
 
+def test_a_limit_on_slices_counts_those_of_any_claim_even_while_they_are_not_listed(dra):
+    cluster = dra.add_nodes(2, 0).cluster.set_policy({"a": {"mig_limit": {"1g.10gb": 2}}})
+    for node, count in (("n0", 1), ("n1", 2)):
+        dra.publish(node, [devices.mig_slice(node, 0, "1g.10gb", at) for at in range(count)])
+    one = devices.request(of=devices.MIG_CLASS)
+    theirs = dra.submit("theirs", named=[dra.claim("theirs", one)], **OTHER)
+    dra.allocate("theirs", "n0", devices.mig_slice("n0", 0, "1g.10gb", 0)["name"], pods=[theirs])
+    cluster.serve()
+    dra.submit("ours", one).runs()
+    full = "uses 2 of its limit of 2 MIG 1g.10gb slices"
+    over = dra.submit("over", one).waits("HeldByPolicy", full)
+
+    dra.api.delete(path_of("resourceslices", name="n0-gpu.nvidia.com-0"))
+    cluster.restart()
+
+    dra.submit("later", one).waits("HeldByPolicy", full)
+    theirs.ends()
+    over.runs()
+
+
 def test_preemptor_takes_the_one_card_that_suits_it_once_its_claim_is_cleared(dra):
     def card(node, index):
         return devices.gpu(node, index, attributes={"fast": index == 1})
