@@ -58,8 +58,19 @@ def test_rights_follow_the_values(plane):
         ("resourceclaims/status", "update"),
         ("resourceclaims/binding", "update"),
     }
-    # Only a control plane of 1.36 or later would show the lack of this one.
-    assert ("resourceclaims/binding", "patch") in usual
+
+
+def test_the_account_passes_the_check_on_allocations_that_comes_with_1_36(plane):
+    """That version asks the authorizer this for no namespace and no name. An older one can too."""
+    account = plane.client(plane.token_of())
+
+    def may(verb):
+        right = {"group": "resource.k8s.io", "resource": "resourceclaims", "subresource": "binding"}
+        review = {"spec": {"resourceAttributes": right | {"verb": verb}}}
+        path = path_of("authorization.k8s.io/v1/selfsubjectaccessreviews")
+        return account.call("POST", path, review)["status"]["allowed"]
+
+    assert [may(verb) for verb in ("patch", "update", "delete")] == [True, True, False]
 
 
 def test_the_rights_to_change_mig_layouts_come_only_with_the_config_map(plane):
