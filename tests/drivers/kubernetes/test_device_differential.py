@@ -33,6 +33,8 @@ MOST_RESIDENTS = 5
 THEIRS, OURS = "default-scheduler", "giveway"
 THEIR_FAULTS = {TWICE_IN_A_REQUEST, INCOMPLETE_POOL, NOT_DISTINCT}
 """kube-scheduler 1.34 makes such allocations. Any other fault of its would be the checker's."""
+LATER_ALL = "All, in an alternative after the first, is mixed up with another"
+"""Its selectors' verdicts are cached for the alternative before, and it goes on with the first."""
 NOT_LOCAL = "a device that several nodes can reach"
 MIXED_MODELS = "cards of two models, asked for as a resource"
 
@@ -115,12 +117,20 @@ class Trials:
     def excuse(self, case, theirs):
         """Say why Giveway need not do as kube-scheduler has done, if that is so."""
         if faults := self.faults(case, theirs):
-            assert THEIR_FAULTS.issuperset(faults), (faults, theirs)
-            return faults[0]
+            if THEIR_FAULTS.issuperset(faults):
+                return faults[0]
+            modes = [way.get("allocationMode") for way in _later_alternatives(case)]
+            assert "All" in modes, (faults, theirs)
+            return LATER_ALL
         if not all(self._rules.devices[id_of(result)]["node"] for result in _results(theirs)):
             return NOT_LOCAL
         models = {card["attributes"]["productName"]["string"] for card in self._cards(theirs)}
         return MIXED_MODELS if case.gpus and len(models) > 1 else None
+
+
+def _later_alternatives(case):
+    requests = (each for spec in case.specs for each in spec["devices"]["requests"])
+    return [way for request in requests for way in request.get("firstAvailable", ())[1:]]
 
 
 def _results(outcome):

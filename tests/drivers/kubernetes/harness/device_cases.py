@@ -65,10 +65,11 @@ _TOLERATIONS = [
     {"key": "example.com/hot", "operator": "Equal", "value": "very", "effect": "NoSchedule"},
     {"key": "example.com/worn", "operator": "Exists", "effect": "NoExecute"},
 ]
+# None is NoExecute. kube-scheduler 1.34 copies no toleration into a result, so its pods would go.
 _TAINTS = [
     {"key": "example.com/hot", "value": "very", "effect": "NoSchedule"},
     {"key": "example.com/hot", "value": "a-bit", "effect": "NoSchedule"},
-    {"key": "example.com/worn", "effect": "NoExecute"},
+    {"key": "example.com/worn", "effect": "NoSchedule"},
 ]
 # kube-scheduler tries every order of the devices before it refuses a pod, so pods stay small.
 _MOST_DEVICES = 5
