@@ -121,10 +121,11 @@ def test_the_helpers_work_with_none_of_the_dependencies(installed, machine):
     assert job["at_notice"] == "saved"
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+@pytest.mark.parametrize("name", ["giveway.service", "giveway-slurm.service"])
+def test_systemd_accepts_the_unit(tmp_path, name):
     analyze = shutil.which("systemd-analyze") or lacking("systemd-analyze")
-    text = (ROOT / "deploy/systemd/giveway.service").read_text()
-    unit = tmp_path / "giveway.service"
+    text = (ROOT / "deploy/systemd" / name).read_text()
+    unit = tmp_path / name
     unit.write_text(text.replace("/opt/giveway/bin", sysconfig.get_path("scripts")))
 
     done = subprocess.run([analyze, "verify", "--man=no", unit], capture_output=True, text=True)

@@ -6,9 +6,11 @@ from giveway._sources.slurm.jobs import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from tests.audit.test_slurm import found_in, json_of
+from tests.drivers.slurm.site import runs_in
 from tests.slurm import exporting, training
 from tests.slurm.cluster import PREEMPTING, SlurmCluster
 from tests.slurm.login import Login
+from tests.slurm.serving import Site
 from tests.support import eventually
 from tests.whatif.export.policies import EXAMPLE
 
@@ -105,6 +107,25 @@ def test_a_user_runs_a_pipeline_whose_words_arrive_intact(slurm):
     assert "|".join(words) in done.stdout
     assert " of 2\n" in done.stderr
     assert me.ok("logs", f"{sweep}.1") == "a b\n"
+    slurm.cancel_all()
+
+
+def test_an_idle_job_is_warned_and_requeued_and_a_snoozed_one_is_kept(slurm):
+    with Site(slurm) as site:
+        idle, kept = (slurm.submit("--gpus=1", "-wn1", "--open-mode=append") for _ in range(2))
+        assert site.giveway("snooze", kept).returncode == 0
+        server = site.serve(f"--publish={site.published}").says(f"job {idle} has been requeued")
+
+        eventually(
+            lambda: (idle, "reclaimed") in [(r.job, r.ending) for r in runs_in(server.ledger)]
+        )
+        assert f"To keep it: giveway snooze --slurm {idle}" in slurm.output(idle)
+        assert (slurm.job(idle).restarts, slurm.job(kept).restarts) == (1, 0)
+        assert "it is snoozed for" in site.giveway("status", user="nobody").stdout
+        assert "its GPUs are reclaimed" in site.giveway("why", idle, user="nobody").stdout
+        assert "token" not in site.published.read_text()
+        assert "?token=" in site.giveway("dashboard", GIVEWAY_HOME=str(server.home)).stdout
+        server.stop()
     slurm.cancel_all()
 
 

@@ -126,6 +126,8 @@ class EventHandler:
                 deadlines.review_all(state)
             case events.DependencyEnded(job_id, succeeded):
                 state.gated.ended.append(End(job_id, succeeded))
+            case events.DemandChanged(demands):
+                state.demands = demands
             case events.Spent(hours):
                 state.set_spending(hours, state.now)
             case events.PersistentState():

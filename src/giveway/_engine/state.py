@@ -41,7 +41,7 @@ from giveway._engine.queue import Queue
 from giveway._engine.quota.quotas import Quotas
 from giveway._engine.quota.spend_limits import SpendLimits
 from giveway._model.decisions import Decision
-from giveway._model.events import Event, Hours
+from giveway._model.events import Demand, Event, Hours
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import Admitted
@@ -114,6 +114,8 @@ class State:
         self.head_starts = HeadStarts()
         self.reclaims: list[float] = []
         """When idle jobs were given notice, in the last hour."""
+        self.demands: tuple[Demand, ...] = ()
+        """What waits in another scheduler's queue. It bears only on idle jobs."""
         self.shrinks: dict[str, tuple[float, int]] = {}
         """By the id of an elastic job, when it last shrank and how often it has."""
 

@@ -181,6 +181,24 @@ class Measured(Struct, frozen=True):
     peak: float
 
 
+class Demand(Struct, frozen=True):
+    """Jobs in another scheduler's queue want so many thousandths of a GPU, in all."""
+
+    gpus: int
+    nodes: frozenset[str]
+    models: tuple[str, ...] = ()
+    """With none, any would do."""
+    team: str | None = None
+    user: str | None = None
+    """If they wait at a team's limit or a user's, only that one's own jobs are in their way."""
+
+
+class DemandChanged(Struct, frozen=True):
+    """This is all that waits in the queue of the scheduler that starts the jobs, such as Slurm."""
+
+    demands: tuple[Demand, ...]
+
+
 class Snoozed(Struct, frozen=True):
     """A job's owner asks that it not be reclaimed as idle before this moment."""
 
@@ -243,6 +261,7 @@ Event = (
     | Submitted
     | Adopted
     | DependencyEnded
+    | DemandChanged
     | Spent
     | PersistentState
     | JobEvent

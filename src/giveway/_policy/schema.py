@@ -259,6 +259,8 @@ class IdleRules(Struct, frozen=True, kw_only=True):
     """Whether jobs of a protected tier may be reclaimed."""
     reclaim_serving: bool = False
     """Whether serving jobs may be reclaimed."""
+    requeues: Count = 1
+    """Slurm: how many times an idle job is requeued, if it allows that, before it is cancelled."""
 
 
 class OutsideRules(Struct, frozen=True, kw_only=True):

@@ -24,3 +24,10 @@ class Clock:
 
     def to_wall(self, moment: float) -> float:
         return moment + time.time() - self.now()
+
+
+class DateClock(Clock):
+    """This clock shows the date itself, for a server that only follows dated records."""
+
+    def now(self) -> float:
+        return time.time()

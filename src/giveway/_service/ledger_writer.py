@@ -75,6 +75,8 @@ class LedgerWriter:
         """The usage of running jobs up to this time is in the ledger too."""
         self.must_wait: Callable[[], bool] = lambda: False
         """Whether the meter holds something that a crash could still undo."""
+        self.enforces_budgets = True
+        """Whether a spent budget keeps its team from borrowing."""
         self._worker = WorkerThread("ledger")
         self._write_lock = asyncio.Lock()
         self._month: _MonthTotals | None = None
@@ -222,7 +224,7 @@ class LedgerWriter:
             return
         self._warnings_given.add(name)
         if await self.is_news(name):
-            self._announce(budget_warning(team, fraction))
+            self._announce(self.budget_warning(team, fraction))
 
     async def is_news(self, name: str) -> bool:
         """Set a mark, and say whether no server had. In an outage, it is better to speak twice."""
@@ -230,7 +232,8 @@ class LedgerWriter:
             return bool(self.problem) or await self.ask(partial(writing.mark_once, name=name))
         return True
 
-
-def budget_warning(team: str, fraction: float) -> str:
-    consequence = "and may not borrow" if fraction >= 1 else "past which it may not borrow"
-    return f"team {team} has used {int(fraction * 100)}% of this month's budget, {consequence}."
+    def budget_warning(self, team: str, fraction: float) -> str:
+        used = f"team {team} has used {int(fraction * 100)}% of this month's budget"
+        if not self.enforces_budgets:
+            return f"{used}."
+        return f"{used}, {'and' if fraction >= 1 else 'past which it'} may not borrow."

@@ -75,10 +75,12 @@ class Driver(Protocol):
 class PolicyAdditions(Protocol):
     """These are the teams and reservations that are declared outside the policy file."""
 
-    policy: Policy
-    """The file's policy, with them."""
     reservations: Mapping[str, CalendarEntry]
     """Those of their reservations that are in force."""
+
+    @property
+    def policy(self) -> Policy:
+        """The file's policy, with them."""
 
     def poll(self, nodes: Callable[[], Sequence[Node]], date: float) -> Policy | None:
         """Return `policy` if it has changed, with them or with the file."""

@@ -1,7 +1,8 @@
 """The meter gathers runs, usage, decisions and deadlines in memory, until the ledger has them."""
 
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -84,6 +85,8 @@ class Meter:
         """The open runs that have yet to be in a batch."""
         self._deadlines: dict[str, DeadlineRow] = {}
         self.reserved = ReservedMeter()
+        self.seen_until = math.inf
+        """Open runs are counted only up to this time. What the ledger has counted, it keeps."""
 
     def __contains__(self, key: str) -> bool:
         return key in self._running
@@ -123,6 +126,18 @@ class Meter:
         if open_run := self._running.pop(key, None):
             open_run.advance(at)
             self._ended.append(replace(open_run.interval, ending=ending))
+
+    def recalled(self, ended_runs: Iterable[tuple[Run, float, Ending]]) -> None:
+        """Enter runs from another record, each with its end. The ledger counts what it lacks."""
+        unwritten = {interval.run.key: interval for interval in self._ended}
+        for run, at, ending in ended_runs:
+            if run.key in self._running:
+                self.ended(run.key, at, ending)
+            elif interval := unwritten.get(run.key):
+                interval.until = max(interval.until, at)
+                interval.ending = ending
+            else:
+                self._ended.append(UsageInterval(run, at, at, ending=ending))
 
     def changed(
         self, key: str, at: float, tier: str, time_limit: float | None, deadline: float | None
@@ -165,7 +180,7 @@ class Meter:
         fraction = self._borrowed_fraction(interval.run.job)
         if fraction is not None:
             open_run.borrowed_fraction = fraction
-        open_run.advance(now)
+        open_run.advance(min(now, self.seen_until))
 
         # Measurements come late and in lumps, so any excess waits for the next interval.
         length = max(0.0, interval.until - max(interval.since, self._began))
@@ -206,7 +221,7 @@ class Meter:
         hours = Hours()
         open_intervals = [open_run.interval for open_run in self._running.values()]
         for interval in (*self._ended, *open_intervals):
-            end = interval.until if interval.ending else now
+            end = interval.until if interval.ending else min(now, self.seen_until)
             seconds = max(0.0, end - max(interval.since, since, self._began))
             by_model = hours.setdefault(interval.run.team, {})
             for model, gpus in interval.run.gpus.items():

@@ -16,7 +16,7 @@ from giveway._model.job import Job
 from giveway._model.reasons import Cleared, Reason, Reclaimed
 from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock
-from giveway._service.ledger_writer import WARN_AT, LedgerWriter, budget_warning
+from giveway._service.ledger_writer import WARN_AT, LedgerWriter
 from giveway._service.webhook import Webhook
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow
@@ -51,6 +51,35 @@ class Sinks(NamedTuple):
     """Serves the metrics. It asks for the Monitoring each time, as a standby replica has none."""
 
 
+class WaitingJob(NamedTuple):
+    """This is a job in another scheduler's queue, with that scheduler's reason in words."""
+
+    name: str
+    team: str
+    user: str
+    tier: str
+    gpus: int
+    since: float
+    reason: str
+
+
+class WaitingGroup(NamedTuple):
+    """This counts waiting jobs of one team and tier, and says since when the first has waited."""
+
+    team: str
+    tier: str
+    jobs: int
+    gpus: int
+    since: float
+
+
+class OtherQueue(NamedTuple):
+    """This sums up the queue of the scheduler that starts the jobs, if the engine does not."""
+
+    first: list[WaitingJob]
+    groups: list[WaitingGroup]
+
+
 class DriverInfo(NamedTuple):
     """This is what messages and pages need to know from a driver."""
 
@@ -64,6 +93,9 @@ class DriverInfo(NamedTuple):
     why_not_started: Callable[[str], str | None] = lambda job_id: None
     """What a job that holds its GPUs still waits for, if anything."""
     devices_allocated_twice: Callable[[], int] = lambda: 0
+    other_queue: Callable[[], OtherQueue | None] = lambda: None
+    cluster_is_unread: Callable[[], bool] | None = None
+    """For a driver that polls, whether its last poll failed."""
 
 
 class Monitoring:
@@ -181,6 +213,14 @@ class Monitoring:
             return self._utilisation
         return {}
 
+    def waiting_groups(self) -> list[WaitingGroup]:
+        if other := self.driver_info.other_queue():
+            return other.groups
+        return [
+            WaitingGroup(view.job.team, view.tier, count, count * view.gpus, view.waiting_since)
+            for view, count in self.engine.waiting()
+        ]
+
     def problems(self) -> list[str]:
         problems = [self.ledger_writer.problem, self.telemetry_problem]
         if self.webhook:
@@ -200,7 +240,8 @@ class Monitoring:
         """Return warnings for the teams that have used the largest part of their budgets."""
         used = self.engine.spend_limits_used()
         ranked = sorted((fraction, team) for team, fraction in used.items() if fraction >= WARN_AT)
-        return [budget_warning(team, fraction) for fraction, team in ranked[-_MAX_BUDGET_WARNINGS:]]
+        warning = self.ledger_writer.budget_warning
+        return [warning(team, fraction) for fraction, team in ranked[-_MAX_BUDGET_WARNINGS:]]
 
     def _describe(self, job: Job) -> str:
         name = self.driver_info.job_name(job.id)

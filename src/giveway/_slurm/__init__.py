@@ -8,5 +8,6 @@ changes with most releases. It uses the standard library alone. Imports point do
     jobs, runs, nodes, placements, config   say what is read, and make it from a table's cells
     commands                                runs a command, and says why it failed
     cells, gres, hostlist, tres             parse Slurm's notations
+    marks, published                        say what `serve` and the commands tell each other
     notice                                  says how a job gets notice, and is requeued
 """

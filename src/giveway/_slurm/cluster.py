@@ -15,6 +15,7 @@ from giveway._slurm.runs import RUN_FIELDS, Run, run_from
 _MAX_SINGLE_QUESTIONS = 20
 """scontrol shows one job or all. For more jobs than this, all is the lighter question."""
 _HISTORY_TIMEOUT = 600
+_ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 
 T = TypeVar("T")
 Row = TypeVar("Row")
@@ -60,11 +61,17 @@ class Cluster:
         user: str | None = None,
     ) -> list[Run]:
         """Return the runs that were eligible or running at some time in a period."""
+        return self._runs(since, until, [*([] if user else ["--allusers"]), *_filters(ids, user)])
+
+    def ended_runs(self, since: float, until: float) -> list[Run]:
+        """Return the runs that ended in a period. The jobs that wait or run cost nothing."""
+        return self._runs(since, until, ["--allusers", f"--state={_ENDED_STATES}"])
+
+    def _runs(self, since: float, until: float | None, filters: list[str]) -> list[Run]:
         words = ["sacct", "--allocations", "--duplicates", "--noconvert", "--parsable"]
         words += [f"--delimiter={self._mark}", f"--format={','.join(RUN_FIELDS)}"]
         words += [f"--starttime={_in_utc(since)}", f"--endtime={_in_utc(until)}"]
-        words += [*([] if user else ["--allusers"]), *_filters(ids, user)]
-        return self._table(words, RUN_FIELDS, run_from, _HISTORY_TIMEOUT)
+        return self._table([*words, *filters], RUN_FIELDS, run_from, _HISTORY_TIMEOUT)
 
     def gpu_indexes(self, raw_ids: Collection[str]) -> dict[str, GpuIndexes]:
         """Return the GPUs of running jobs. A job whose GPUs are in doubt is left out."""

@@ -42,6 +42,11 @@ def notice_command(job_id: str) -> list[str]:
     return ["scancel", f"--signal={SIGNAL}", job_id]
 
 
+def script_notice_command(job_id: str) -> list[str]:
+    """Return the command that signals the batch script alone, which is how `run`'s jobs hear."""
+    return ["scancel", "--batch", f"--signal={SIGNAL}", job_id]
+
+
 def requeue_command(job_id: str) -> list[str]:
     """Return the command that requeues a batch job, but only if it still runs.
 

@@ -114,11 +114,11 @@ class _Metrics(Collector):
         jobs = defaultdict[_Labels, float](float)
         gpus = defaultdict[_Labels, float](float)
         longest_wait = defaultdict[_Labels, float](float)
-        for view, count in monitoring.engine.waiting():
-            key = (self._team_label(view.job.team), view.tier)
-            jobs[key] += count
-            gpus[key] += count * view.gpus / WHOLE
-            longest_wait[key] = max(longest_wait[key], now - view.waiting_since)
+        for group in monitoring.waiting_groups():
+            key = (self._team_label(group.team), group.tier)
+            jobs[key] += group.jobs
+            gpus[key] += group.gpus / WHOLE
+            longest_wait[key] = max(longest_wait[key], now - group.since)
         labels = ["team", "tier"]
         yield _gauge("waiting_jobs", "Jobs that wait.", jobs, labels)
         yield _gauge("waiting_gpus", "GPUs that waiting jobs ask for.", gpus, labels)
@@ -219,11 +219,13 @@ def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
         decisions.add_metric(label_values, count)
     yield decisions
 
-    failing: _Samples = {
+    failing: dict[_Labels, float] = {
         ("ledger",): bool(monitoring.ledger_writer.problem),
         ("telemetry",): bool(monitoring.telemetry_problem),
         ("webhook",): bool(monitoring.webhook and monitoring.webhook.problem),
     }
+    if is_unread := monitoring.driver_info.cluster_is_unread:
+        failing["cluster",] = is_unread()
     yield _gauge(
         "failing", "1 if that part has a problem, which 'giveway status' names.", failing, ["part"]
     )

@@ -1,6 +1,6 @@
 """This module builds scene.json, which is the fleet as the dashboard draws it.
 
-It reads only the engine, so no job's command line can reach a viewer.
+It reads only the engine and a summary of the queue, so no job's command line can reach a viewer.
 """
 
 from giveway._engine import ALLOCATED, Engine, JobView, Phase
@@ -22,8 +22,7 @@ def build_scene(monitoring: Monitoring) -> Report:
     uses = monitoring.utilisation
     running = [view for view in engine.jobs() if view.phase in ALLOCATED and view.gpus]
     measured = [view for view in running if view.job.id in uses]
-    queue = engine.queue_order(everyone=True)
-    waiting = filter(None, map(engine.job, queue[:_WAITING_SHOWN]))
+    waiting, queue = _queue(monitoring, now)
     date_ahead = monitoring.clock.date_ahead()
     calendar = calendar_reports(engine, date_ahead, now)
     return {
@@ -39,12 +38,22 @@ def build_scene(monitoring: Monitoring) -> Report:
         "idle": in_gpus(sum(view.gpus for view in running if view.idle)),
         "nodes": _map_of_nodes(engine, running, marks_of(calendar, now + date_ahead)),
         "jobs": [_running_job(monitoring, view, uses.get(view.job.id), now) for view in running],
-        "waiting": len(queue),
-        "queue": [_waiting_job(monitoring, view, now) for view in waiting],
+        "waiting": waiting,
+        "queue": queue,
         "teams": team_reports(engine),
         "calendar": booking_rows(monitoring, calendar),
         "deadlines": deadline_rows(monitoring, now, date_ahead),
     }
+
+
+def _queue(monitoring: Monitoring, now: float) -> tuple[int, list[Report]]:
+    """Return how many jobs wait, and the first of them."""
+    if other := monitoring.driver_info.other_queue():
+        rows = [job._asdict() | {"gpus": in_gpus(job.gpus)} for job in other.first]
+        return sum(group.jobs for group in other.groups), rows
+    queue = monitoring.engine.queue_order(everyone=True)
+    first = filter(None, map(monitoring.engine.job, queue[:_WAITING_SHOWN]))
+    return len(queue), [_waiting_job(monitoring, view, now) for view in first]
 
 
 def _map_of_nodes(engine: Engine, running: list[JobView], marks: Marks) -> list[list[object]]:

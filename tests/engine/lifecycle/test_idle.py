@@ -226,3 +226,24 @@ def test_jobs_that_share_a_claim_are_reclaimed_together_or_not_at_all(
     cluster.measure("3h", {holder: 0, sharer: its_use}).settle()
 
     assert (holder.running, sharer.running) == (not is_reclaimed, not is_reclaimed)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "reclaims"),
+    [
+        ({}, 2),
+        ({"models": ("L4",)}, 0),
+        ({"nodes": frozenset(["elsewhere"])}, 0),
+        ({"team": "another"}, 0),
+        ({"user": "another"}, 0),
+    ],
+)
+def test_another_schedulers_queue_says_how_many_gpus_are_wanted(cluster, wanted, reclaims):
+    cluster.add_nodes(1, gpus=3).policy(**RECLAIM, idle={"only_when_waiting": True})
+    zeros = {cluster.run(checkpoint="never", since=0): 0 for _ in range(3)}
+    nodes = frozenset(binding.node for job in zeros for binding in job.placement)
+    cluster.send(events.DemandChanged((events.Demand(2000, **{"nodes": nodes} | wanted),)))
+
+    cluster.measure("150m", zeros)
+
+    assert sum(bool(job.notices) for job in zeros) == reclaims

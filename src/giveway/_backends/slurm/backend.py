@@ -16,7 +16,7 @@ from giveway._backends.protocol import (
     StopResult,
     UsageQuery,
 )
-from giveway._backends.slurm import drains, listing
+from giveway._backends.slurm import drains, listing, server
 from giveway._backends.slurm.changes import Change
 from giveway._backends.slurm.finding import Finder
 from giveway._backends.slurm.following import Outputs, Watcher
@@ -82,7 +82,8 @@ class SlurmBackend:
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
     ) -> SchedulerStatus:
-        return listing.status(self._finder, all_jobs, job_ids, wanted or {})
+        status = listing.status(self._finder, all_jobs, job_ids, wanted or {})
+        return server.add_to_status(status, self._remark)
 
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
         return listing.select(self._finder, job_ids, wanted)
@@ -92,7 +93,8 @@ class SlurmBackend:
         return sorted(job_ids, key=lambda text: re.split("[^0-9]", text)[0].zfill(20))
 
     def why(self, job_id: str) -> JobStory:
-        return story_of(self._finder, self._finder.find(parse_id(job_id)))
+        story = story_of(self._finder, self._finder.find(parse_id(job_id)))
+        return server.add_to_story(story, self._remark)
 
     def watch(
         self, job_id: str, *, for_output: bool = False, known: JobStatus | None = None
@@ -151,16 +153,16 @@ class SlurmBackend:
     # What follows is about `giveway serve --slurm`.
 
     def snooze(self, job_id: str, seconds: float) -> SnoozeResult:
-        _refuse("snooze a job", "Slurm itself reclaims no idle job")
+        return server.snooze(self._cluster, job_id, seconds)
 
     def dashboard_link(self) -> str:
-        _refuse("find the dashboard", "'giveway serve --slurm' prints its link")
+        return server.dashboard_link()
 
     def usage_report(self, query: UsageQuery) -> dict[str, Any] | None:
         return None
 
     def ledger_address(self) -> str:
-        _refuse("find a ledger", "Name one with --database")
+        return server.ledger_address()
 
     def stop(self) -> StopResult:
         _refuse("stop the scheduler", "Slurm's admin can, with 'scontrol shutdown'")

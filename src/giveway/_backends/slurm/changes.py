@@ -84,9 +84,7 @@ class Change:
                 f"job {self._target.id} cannot be requeued: it has a terminal, or --no-requeue."
             )
         if self._requeues_itself(running):
-            self._run(
-                "requeue", "scancel", "--batch", f"--signal={notice.SIGNAL}", self._ids(running)
-            )
+            self._run("requeue", *notice.script_notice_command(self._ids(running)))
             job = status_of(self._again())
             if job["state"] == "running":
                 job["state"] = "stopping"

@@ -330,12 +330,12 @@ def _detail(job: JobStatus) -> str:
             detail += "; on hold once it is queued again"
         if job["over_cap"]:
             detail += ", unprotected: beyond the cap"
-        if job["idle"]:
-            detail += f"; idle: {job['idle']['text']}"
     else:
         detail = describe_reason(job)
         if job["state"] == "waiting" and job["over_cap"]:
             detail += "; unprotected: beyond the cap"
+    if job["state"] == "running" and job["idle"]:
+        detail += f"; idle: {job['idle']['text']}"
     if job.get("ended_at") and (ran := job.get("ran")):
         detail += f"; ran {show_duration(ran)}"
     if at_notice := _AT_NOTICE.get(job["at_notice"] or ""):

@@ -15,7 +15,7 @@ from giveway._drivers.kubernetes.execute.claims.conflicts import DeviceConflicts
 from giveway._drivers.kubernetes.execute.executor import Executor
 from giveway._drivers.kubernetes.execute.suspension import Suspender
 from giveway._drivers.kubernetes.metering.runs import RunRecorder
-from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
+from giveway._drivers.kubernetes.metering.telemetry import PodTelemetryPoller
 from giveway._drivers.kubernetes.mig.changer import LayoutChanger
 from giveway._drivers.kubernetes.state_saver import StateSaver, load_dependencies, load_state
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
@@ -198,7 +198,7 @@ class _Term:
             tasks.create_task(monitoring.run())
             tasks.create_task(watch_deadlines(monitoring))
             if prometheus := self._replica.prometheus:
-                poller = TelemetryPoller(prometheus, self._driver, monitoring)
+                poller = PodTelemetryPoller(prometheus, self._driver, monitoring)
                 tasks.create_task(poller.run(self._writer.wait_for_lull))
             else:
                 monitoring.has_telemetry = False

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from giveway._drivers.kubernetes.declared.policy_objects import PolicyObjects
 from giveway._drivers.kubernetes.driver import WATCHED, KubernetesDriver
-from giveway._drivers.kubernetes.metering.telemetry import TelemetryPoller
+from giveway._drivers.kubernetes.metering.telemetry import PodTelemetryPoller
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -59,7 +59,7 @@ async def run_in_shadow(
         services = [tasks.create_task(driver.informers.run()), tasks.create_task(driver.loop.run())]
         services.append(tasks.create_task(objects.informers.run()))
         if prometheus:
-            services.append(tasks.create_task(TelemetryPoller(prometheus, driver, None).run()))
+            services.append(tasks.create_task(PodTelemetryPoller(prometheus, driver, None).run()))
         await stopping.wait()
         for service in services:
             service.cancel()

@@ -2,7 +2,7 @@
 
 Imports point down this list:
 
-- `server` starts and stops everything, once `lock` has made the state folder its own.
+- `server` starts and stops everything, once it has locked the state folder.
 - `api` answers clients' requests.
 - `driver` connects the engine to the machine, and stores each decision before it is carried out.
 - `executor` carries decisions out, and reports what becomes of each run.

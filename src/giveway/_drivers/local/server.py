@@ -9,17 +9,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from giveway._drivers.local.api.dashboard import LazyDashboard
 from giveway._drivers.local.api.handler import RequestHandler
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.survey import node_of
 from giveway._drivers.local.host.visibility import Visibility
-from giveway._drivers.local.lock import lock_state_folder
 from giveway._drivers.local.upkeep import Upkeep
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import read_json, write_json
 from giveway._protocol.units import count_of
+from giveway._service.home_lock import lock_state_folder
+from giveway._service.lazy_dashboard import LazyDashboard
 from giveway._service.monitoring import Sinks
 from giveway._service.policy_file import PolicyFile
 from giveway._service.signals import stop_on_signals

@@ -11,10 +11,10 @@ import socket
 
 from giveway._drivers.local.api.handler import RequestHandler
 from giveway._drivers.local.driver import LocalDriver
-from giveway._drivers.local.lock import AlreadyServing, HomeLock
 from giveway._protocol import sockets
 from giveway._protocol.client import LARGEST_REQUEST, PUT_BACK_EVERY
 from giveway._protocol.run_files import write_json
+from giveway._service.home_lock import AlreadyServing, HomeLock
 from giveway._store.database import FileState
 from giveway._store.ledger.connection import Ledger
 

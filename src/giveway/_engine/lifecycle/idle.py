@@ -11,7 +11,7 @@ from giveway._engine.queue import JobClass
 from giveway._engine.rules.disruption_budgets import DisruptionBudgets
 from giveway._engine.state import State
 from giveway._model.decisions import MarkIdle
-from giveway._model.events import Measured
+from giveway._model.events import Demand, Measured
 from giveway._model.reasons import HELD_BY_POLICY, AtLimit, AtUserLimit, Idle, Reason, Reclaimed
 from giveway._policy.schema import IdleRules, Policy
 
@@ -203,7 +203,17 @@ def _is_wanted(state: State, job: JobInfo) -> bool:
     """Say whether waiting jobs could use its GPUs, beyond those being reclaimed already."""
     reclaimed = (other for other in state.stopping if isinstance(other.stop_reason, Reclaimed))
     wanted = sum(_gpus_wanted(state, job_class, job) for job_class in state.queue.classes())
+    wanted += sum(demand.gpus for demand in state.demands if _could_use(demand, job))
     return wanted > sum(other.gpus for other in reclaimed)
+
+
+def _could_use(demand: Demand, idle_job: JobInfo) -> bool:
+    if demand.user:
+        return demand.user == idle_job.spec.user
+    if demand.team:
+        return any(team.name == demand.team for team in idle_job.team.ancestors)
+    has_the_model = not demand.models or any(model in idle_job.usage for model in demand.models)
+    return has_the_model and not demand.nodes.isdisjoint(idle_job.nodes)
 
 
 def _gpus_wanted(state: State, waiting: JobClass, idle_job: JobInfo) -> int:

@@ -9,12 +9,13 @@ import os
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from giveway._backends.autostart import describe_gpus, start_server_with
-from giveway._cli.options.backend import add_cluster, names_a_cluster
+from giveway._backends.option_support import KUBERNETES, SLURM
+from giveway._cli.options.backend import add_cluster, choice_of
 from giveway._cli.options.prometheus import add_prometheus, prometheus_of
 from giveway._cli.options.remembered import (
     automatic_virtual_gpus,
@@ -22,13 +23,13 @@ from giveway._cli.options.remembered import (
     virtual_gpu_count,
 )
 from giveway._cli.options.sinks import SINK_OPTIONS, add_sinks, sink_options, sinks_of
-from giveway._cli.options.values import flag_of, listen_address, whole_number
+from giveway._cli.options.values import duration, flag_of, listen_address, whole_number
 from giveway._cli.printing.output import remark, warn
 from giveway._cli.printing.server_log import log_to_file, log_to_standard_error
-from giveway._drivers.local.lock import AlreadyServing
 from giveway._protocol.client import NoServer, ask
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import SYSTEM_HOME, Home, find_home, unit_installed
+from giveway._service.home_lock import AlreadyServing
 
 if TYPE_CHECKING:
     from giveway._drivers.local.server import Options
@@ -37,16 +38,19 @@ EXAMPLES = [
     "giveway serve --virtual-gpus 8 --policy policy.yaml",
     "giveway serve -d --policy policy.yaml",
     "giveway serve --kubernetes --shadow",
+    "giveway serve --slurm --shadow",
 ]
 
 _LEASE_SECONDS = 15
-_CLUSTER_OPTIONS = (
-    "shadow",
+_POLL_SECONDS = 30
+_POLL_RANGE = (1, 300)
+_CLUSTER_OPTIONS = ("shadow", "prometheus")
+_SLURM_OPTIONS = ("poll", "publish")
+_KUBERNETES_OPTIONS = (
     "health",
     "reports",
     "reports_url",
     "lease_seconds",
-    "prometheus",
     "status_taint",
     "mig_config",
 )
@@ -90,25 +94,47 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help=f"how long a silent leader keeps its lease (default: {_LEASE_SECONDS})",
     )
+    add(
+        "--poll",
+        type=_poll_interval,
+        metavar="TIME",
+        help=f"how often to ask Slurm (default: {_POLL_SECONDS}s)",
+    )
+    add(
+        "--publish",
+        type=Path,
+        metavar="FILE",
+        help="keep Slurm's idle jobs and budgets in this file, for 'status' on login nodes",
+    )
     add_sinks(parser)
     add_prometheus(parser)
 
 
 def main(arguments: Namespace) -> int:
-    if names_a_cluster(arguments):
+    backend = choice_of(arguments, follows_default=False).backend
+    if backend != SLURM:
+        _refuse_options(arguments, _SLURM_OPTIONS, "is for Slurm. Add --slurm.")
+    if backend == SLURM:
+        _serve_slurm(arguments)
+    elif backend == KUBERNETES:
         _serve_a_cluster(arguments)
     else:
         _serve_this_machine(arguments)
     return 0
 
 
+def _refuse_options(arguments: Namespace, options: Iterable[str], why: str) -> None:
+    for option in options:
+        if getattr(arguments, option):
+            raise UserError(f"{flag_of(option)} {why}")
+
+
 # This machine.
 
 
 def _serve_this_machine(arguments: Namespace) -> None:
-    for option in _CLUSTER_OPTIONS:
-        if getattr(arguments, option):
-            raise UserError(f"{flag_of(option)} is for a cluster. Add --kubernetes.")
+    _refuse_options(arguments, _CLUSTER_OPTIONS, "is for a cluster. Add --kubernetes or --slurm.")
+    _refuse_options(arguments, _KUBERNETES_OPTIONS, "is for a cluster. Add --kubernetes.")
     home = find_home(to_share=os.geteuid() == 0)
     given = sink_options(arguments) | {
         "virtual_gpus": arguments.virtual_gpus,
@@ -219,7 +245,36 @@ def _replace_automatic_server(home: Home) -> None:
         ask(home, "shutdown")
 
 
-# A cluster.
+# Slurm.
+
+
+def _serve_slurm(arguments: Namespace) -> None:
+    from giveway._drivers.slurm.server import Options, serve
+
+    others = (*_KUBERNETES_OPTIONS, "detach", "virtual_gpus")
+    _refuse_options(arguments, others, "is not for Slurm. Leave it out.")
+    home = find_home()
+    sinks = sinks_of(sink_options(arguments), home.of_slurm.ledger)
+    if arguments.shadow and sinks.webhook:
+        raise UserError("shadow mode posts nothing. Leave out --webhook and GIVEWAY_WEBHOOK.")
+    log_to_standard_error()
+    interval = arguments.poll or _POLL_SECONDS
+    prometheus = prometheus_of(arguments)
+    serve(
+        home,
+        Options(arguments.policy, arguments.shadow, interval, arguments.publish, sinks, prometheus),
+    )
+
+
+def _poll_interval(text: str) -> float:
+    least, most = _POLL_RANGE
+    interval = duration(text)
+    if not least <= interval <= most:
+        raise ArgumentTypeError(f"it must be from {least}s to {most}s")
+    return interval
+
+
+# Kubernetes.
 
 
 def _serve_a_cluster(arguments: Namespace) -> None:

@@ -1,16 +1,14 @@
 """This module reads how busy each job's GPUs are from Prometheus."""
 
 import asyncio
-import logging
-import math
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Container
 
 from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.metering.holdings import plugin_task
 from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
-from giveway._model.events import Event, Measured
-from giveway._protocol.errors import UserError
+from giveway._model.events import Event
 from giveway._service.monitoring import Monitoring
+from giveway._service.telemetry_poller import TelemetryPoller
 from giveway._sources.telemetry.attribution import (
     Attribution,
     SpanUsage,
@@ -18,70 +16,23 @@ from giveway._sources.telemetry.attribution import (
     usage_together,
 )
 from giveway._sources.telemetry.claimed_gpus import UNKNOWN, claimed_gpus
-from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess, QueryRange
-from giveway._sources.telemetry.series import Span, Telemetry
+from giveway._sources.telemetry.prometheus import PrometheusAccess
+from giveway._sources.telemetry.series import Telemetry
 
-log = logging.getLogger(__name__)
-
-_POLLS_PER_IDLE_PERIOD = 20
-_LONGEST_POLL_INTERVAL = 60
-_SCRAPES_ARRIVE_WITHIN = 10
-_IDLE_PERIODS_TO_LOOK_BACK = 1.05
-_MAX_SPANS_PER_QUERY = 30
-_LONGEST_SPAN = 240
 _GROUPS_BETWEEN_YIELDS = 20
-_NO_SERIES = "Prometheus has no recent series from dcgm-exporter, so no job's GPU use is known."
 
 
-class TelemetryPoller:
-    """This polls Prometheus, and passes each job's GPU use to the engine and the ledger.
-
-    It begins by reading a whole idle period of the past, so a new leader knows what the last did.
-    Shadow mode has no `monitoring`.
-    """
+class PodTelemetryPoller(TelemetryPoller):
+    """This poller judges each job by its pods. Shadow mode has no `monitoring`."""
 
     def __init__(
         self, access: PrometheusAccess, driver: KubernetesDriver, monitoring: Monitoring | None
     ) -> None:
-        self._access = access
+        super().__init__(access, driver.loop, monitoring)
         self._driver = driver
-        self._monitoring = monitoring
-        self._read_until = 0
-        """The end of the last span that has been read."""
-        self._problem: str | None = None
 
-    async def run(self, wait_for_lull: Callable[[float], Awaitable[None]] | None = None) -> None:
-        """Poll until cancelled. `wait_for_lull` may put a poll off by up to so many seconds."""
-        async with Prometheus(self._access) as prometheus:
-            while True:
-                idle_period = self._driver.engine.policy.idle.after
-                interval = max(idle_period / _POLLS_PER_IDLE_PERIOD, 1)
-                interval = int(min(interval, _LONGEST_POLL_INTERVAL))
-                if wait_for_lull:
-                    await wait_for_lull(interval)
-                is_behind = await self._poll(prometheus, idle_period, interval)
-                if not is_behind:
-                    await asyncio.sleep(interval)
-
-    async def _poll(self, prometheus: Prometheus, idle_period: float, interval: int) -> bool:
-        """Read the next spans, and say whether there are more to read at once."""
-        driver = self._driver
-        until = int(driver.clock.now()) - min(interval, _SCRAPES_ARRIVE_WITHIN)
-        look_back = math.ceil(idle_period * _IDLE_PERIODS_TO_LOOK_BACK) + interval
-        since = max(self._read_until, until - look_back)
-        span_length = min(max(interval, (until - since) // _MAX_SPANS_PER_QUERY), _LONGEST_SPAN)
-        spans = min((until - since) // span_length, _MAX_SPANS_PER_QUERY)
-        if spans <= 0 or not driver.loop.steps or not driver.informers.has_synced:
-            return False
-        query = QueryRange(since, span_length, spans)
-        try:
-            await self._apply(await prometheus.read(query))
-        except UserError as error:
-            driver.loop.post([])  # A step lets the engine see that its measurements are stale.
-            self._set_problem(f"{error} Meanwhile nothing is reclaimed.")
-            return False
-        self._read_until = query.until
-        return until - self._read_until >= interval
+    def _knows_the_jobs(self) -> bool:
+        return self._driver.informers.has_synced
 
     async def _apply(self, telemetry: Telemetry) -> None:
         driver = self._driver
@@ -104,13 +55,7 @@ class TelemetryPoller:
                     utilisation[job_id] = latest.mean
             if number % _GROUPS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-        driver.loop.post(events)
-        if self._monitoring:
-            self._monitoring.set_utilisation(utilisation)
-        problem = " ".join(telemetry.all_warnings() + attribution.warnings())
-        if not problem and gpu_pods and not telemetry.all_series():
-            problem = _NO_SERIES
-        self._set_problem(problem or None)
+        self._report(telemetry, events, utilisation, attribution.warnings(), bool(gpu_pods))
 
     def _measure_pod(
         self, info: PodInfo, attribution: Attribution, allocated: Container[str]
@@ -137,24 +82,6 @@ class TelemetryPoller:
                 if used and used.mean is not None and (used.is_exclusive or has_a_share):
                     meter.measured(info.run_key, since, until, used.mean)
         return usage
-
-    def _events_for(
-        self, job_id: str, spans: list[Span], usage: list[SpanUsage | None]
-    ) -> list[Measured]:
-        """Return an event for each span. One with gaps can show work, but never idleness."""
-        idle_below = self._driver.engine.policy.idle.below
-        return [
-            Measured(job_id, since, until, used.peak)
-            for (since, until), used in zip(spans, usage, strict=True)
-            if used and (used.is_complete or used.peak >= idle_below)
-        ]
-
-    def _set_problem(self, problem: str | None) -> None:
-        if problem and problem != self._problem:
-            log.warning("%s", problem)
-        self._problem = problem
-        if self._monitoring:
-            self._monitoring.telemetry_problem = problem
 
 
 def _gpu_pods_by_group(pods: list[PodInfo]) -> dict[PodGroup | None, list[PodInfo]]:

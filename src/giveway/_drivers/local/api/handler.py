@@ -19,7 +19,6 @@ from giveway._drivers.local.api import (
     start_estimates,
     submissions,
 )
-from giveway._drivers.local.api.dashboard import LazyDashboard
 from giveway._drivers.local.api.repeats import Repetition
 from giveway._drivers.local.api.reports import LiveJobReports
 from giveway._drivers.local.api.submitter import Submitter
@@ -30,6 +29,7 @@ from giveway._policy.prices import Prices
 from giveway._protocol import sockets
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway._protocol.periods import periods_of
+from giveway._service.lazy_dashboard import LazyDashboard
 from giveway._service.start_estimates import deadline_verdicts, tell_engine
 from giveway._service.usage_report import usage_report
 

@@ -10,7 +10,6 @@ import psutil
 
 import giveway
 from giveway._drivers.local.doctor.check import Check, Outcome
-from giveway._drivers.local.lock import check_ownership
 from giveway._policy.load import load_policy
 from giveway._policy.schema import Policy
 from giveway._protocol.client import NoServer, Reply, ask
@@ -18,6 +17,7 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home, unit_installed
 from giveway._protocol.run_files import read_json
 from giveway._protocol.units import count_of, show_memory
+from giveway._service.home_lock import check_ownership
 from giveway._store import database
 from giveway._store.ledger import connection as ledger
 

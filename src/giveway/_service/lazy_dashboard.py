@@ -1,4 +1,4 @@
-"""This module starts the machine's dashboard when it is first wanted, and keeps its token."""
+"""This module starts a server's dashboard when it is first wanted, and keeps its token."""
 
 import asyncio
 import contextlib

@@ -1,0 +1,92 @@
+"""The ledger, the dashboard and the metrics show what Slurm runs and queues."""
+
+import asyncio
+import time
+
+import pytest
+
+from giveway._slurm.commands import UnreachableError
+from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.reading import hours_held
+from giveway._web.view_model import build_scene
+from tests.drivers.slurm.site import FakeSlurm, in_a_loop, runs_in, serving, until
+
+
+@pytest.fixture
+def slurm():
+    return FakeSlurm()
+
+
+@in_a_loop
+async def test_each_second_counts_once_through_requeues_restarts_and_outages(slurm, tmp_path):
+    ledger = tmp_path / "ledger.db"
+    async with serving(slurm, tmp_path, "{}", interval=0.05) as server:
+        now = time.time()
+        first = slurm.add("7", gpus=2, submit=now - 5, start=now)
+        await until(lambda: runs_in(ledger))
+        slurm.error = UnreachableError("away")
+        await until(lambda: server.driver.problem)
+        ended_at = time.time()
+        await asyncio.sleep(0.2)
+    [run] = runs_in(ledger)
+    assert run.ending is None
+    assert run.counted_until <= ended_at
+
+    slurm.error = None
+    slurm.account_for(first, "PREEMPTED", ended_at)
+    short = slurm.add("8", submit=ended_at, start=ended_at)
+    del slurm.by_id["8"]
+    slurm.account_for(short, "FAILED", ended_at + 0.125)
+    slurm.change("7", submit=ended_at + 1, start=ended_at + 0.1, restarts=1)
+    for _ in range(2):
+        async with serving(slurm, tmp_path, "{}", interval=0.05):
+            await until(lambda: len(runs_in(ledger)) == 3)
+
+    runs = runs_in(ledger)
+    assert [(run.job, run.ending, run.gpus) for run in runs] == [
+        ("7", "preempted", {"a100": 2000}),
+        ("8", "exited", {"a100": 1000}),
+        ("7", None, {"a100": 2000}),
+    ]
+    assert [run.counted_until for run in runs[:2]] == [ended_at, ended_at + 0.125]
+    held = sum((run.counted_until - run.started_at) * run.gpus["a100"] / 1000 for run in runs)
+    assert hours_in(ledger) * 3600 == pytest.approx(held)
+
+
+def hours_in(path):
+    ledger = Ledger(str(path))
+    hours = hours_held(ledger, 0)
+    ledger.close()
+    return hours["vision"]["a100"]
+
+
+@in_a_loop
+async def test_the_queue_is_slurms_with_its_reasons(slurm, tmp_path):
+    slurm.add("1", gpus=6, nodelist="n[1-2]", name="train")
+    slurm.add("2_[1-40%4]", "PENDING", gpus=2, reason="Priority")
+    slurm.add("3", "PENDING", reason="AssocGrpGRES", priority=9, account="speech")
+    slurm.add("4", "PENDING", gpus=0)
+    async with serving(slurm, tmp_path, "{}") as server:
+        scene = build_scene(server.monitoring)
+        groups = server.monitoring.waiting_groups()
+
+    assert (scene["gpus"], scene["held"], scene["waiting"]) == (8, 6, 41)
+    assert scene["jobs"][0]["name"] == "1 train"
+    assert "account speech past its limit on GPUs" in scene["queue"][0]["reason"]
+    assert "higher priority" in scene["queue"][1]["reason"]
+    assert [group[:4] for group in groups] == [
+        ("vision", "standard", 40, 80_000),
+        ("speech", "standard", 1, 1000),
+    ]
+
+
+@in_a_loop
+async def test_nodes_may_shrink_and_leave_under_their_jobs(slurm, tmp_path):
+    slurm.add("1", gpus=8, nodelist="n[1-2]")
+    slurm.add("2", gpus=2, state="SUSPENDED")
+    async with serving(slurm, tmp_path, "{}") as server:
+        for sizes, held in (({"n1": 2, "n2": 4}, 8), ({"n2": 4}, 4), ({"n1": 4, "n2": 4}, 10)):
+            slurm.sizes = sizes
+            await server.poll()
+
+            assert build_scene(server.monitoring)["held"] == held
