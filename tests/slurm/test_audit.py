@@ -1,7 +1,5 @@
 """An audit and a report read a real Slurm, with a real Prometheus, and name what is in the way."""
 
-import json
-
 import pytest
 
 from giveway._sources.slurm.jobs import SACCT_COMMAND
@@ -11,6 +9,10 @@ from tests.slurm.cluster import SlurmCluster
 from tests.support import assert_refused, eventually, giveway
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
+
+
+def as_nobody(slurm):
+    return {"env": slurm.environment | {"HOME": str(slurm.folder)}, "user": "nobody"}
 
 
 def test_idle_jobs_and_lost_work(tmp_path):
@@ -46,18 +48,24 @@ def test_idle_jobs_and_lost_work(tmp_path):
         slurm.stop("slurmdbd")
         without_history = audited("--slurm")
         assert (without_history["past"], without_history["held"]["gpus"]) == (None, 2)
-        assert "slurmdbd" in doubts_of(without_history)
+        assert "Check that slurmdbd runs" in doubts_of(without_history)
+
+        with (slurm.folder / "cluster/slurmdbd.conf").open("a") as settings:
+            settings.write("PrivateData=jobs\n")
+        slurm.start("slurmdbd")
+        for command in ("audit", "report"):
+            report = json_of(command, "--slurm", **as_nobody(slurm))
+            assert "PrivateData=jobs in slurmdbd.conf" in doubts_of(report)
 
 
 def test_private_data_and_no_accounting():
     with SlurmCluster(accounting=False, settings={"PrivateData": "jobs"}) as slurm:
         slurm.wait_for(slurm.submit("--gpus=2"), "RUNNING")
-        as_nobody = {"env": slurm.environment | {"HOME": str(slurm.folder)}, "user": "nobody"}
 
-        report = json.loads(giveway("audit", "--slurm", "--json", **as_nobody).stdout)
+        report = json_of("audit", "--slurm", **as_nobody(slurm))
 
         for phrase in ("PrivateData=jobs", "2 more GPUs in use", "needs slurmdbd"):
             assert phrase in doubts_of(report)
         assert_refused(giveway("report", "--slurm", env=slurm.environment), "needs slurmdbd")
         slurm.configure({"PrivateData": "nodes,partitions"})
-        assert_refused(giveway("audit", "--slurm", **as_nobody), "PrivateData")
+        assert_refused(giveway("audit", "--slurm", **as_nobody(slurm)), "PrivateData", exit_code=77)

@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from giveway._protocol.errors import UserError
+from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.quoting import with_full_stop
 from giveway._slurm.cluster import Cluster
-from giveway._slurm.commands import SlurmError
+from giveway._slurm.commands import RefusedError, SlurmError
 from giveway._slurm.config import Config
+from giveway._slurm.nodes import Node
 from giveway._slurm.placements import GpuIndexes
 from giveway._sources.files.documents import has_key
 from giveway._sources.files.text_file import TextFile
@@ -105,22 +106,22 @@ def live_accounts(since: float, until: float) -> SlurmState:
     cluster = Cluster()
     config = cluster.config()
     accounts = _ask_sacct(cluster, config, since, until)
-    nodes = ListedNodes(cluster.nodes())
+    nodes = ListedNodes(_visible_nodes(cluster, config) or [])
     return SlurmState(config.cluster_name, time.time(), nodes=nodes, accounts=accounts)
 
 
 def read_live(cluster: Cluster, window: float, *, with_indexes: bool) -> SlurmState:
     """Read a cluster as it is now, and its accounts over the last `window` seconds if it can."""
     config = cluster.config()
-    private = config.words("PrivateData")
-    nodes = cluster.nodes()
-    if not nodes and private & {"nodes", "partitions"}:
-        raise SlurmError(
-            "PrivateData in slurm.conf hides the nodes from you. Run this as root or an operator."
+    nodes = _visible_nodes(cluster, config)
+    if nodes is None:
+        raise RefusedError(
+            "PrivateData in slurm.conf hides the nodes from you. Run this as root or an operator.",
+            NOT_ALLOWED,
         )
     jobs = cluster.jobs()
     state = SlurmState(config.cluster_name, time.time(), Queue(jobs, []), ListedNodes(nodes))
-    if "jobs" in private and _may_be_only_own({job.user for job in jobs}):
+    if "jobs" in config.words("PrivateData") and _may_be_only_own({job.user for job in jobs}):
         state.hidden_jobs = (
             "PrivateData=jobs in slurm.conf hides other users' jobs from you. Run this as root or "
             "an operator."
@@ -134,6 +135,16 @@ def read_live(cluster: Cluster, window: float, *, with_indexes: bool) -> SlurmSt
     except SlurmError as error:
         state.why_no_accounts = with_full_stop(str(error))
     return state
+
+
+def _visible_nodes(cluster: Cluster, config: Config) -> list[Node] | None:
+    """Return None if PrivateData hides them, whether sinfo is then refused or lists none."""
+    if config.words("PrivateData").isdisjoint(["nodes", "partitions"]):
+        return cluster.nodes()
+    try:
+        return cluster.nodes() or None
+    except RefusedError:
+        return None
 
 
 def _ask_sacct(
