@@ -96,11 +96,9 @@ class Site:
         limit=24,
         user="bo",
         team="nlp",
-        model=None,
     ):
         start = self._at(-starts_in) if starts_in else "N/A"
         owner = (job, str(job).partition("_")[0], user, team, "gpu", "normal", "PENDING")
-        per_node = f"gres:gpu:{model}:1" if model else "N/A"
         self._add(
             "squeue",
             *owner,
@@ -112,7 +110,7 @@ class Site:
             "",
             asked,
             "N/A",
-            per_node,
+            "N/A",
             "N/A",
             1,
             reason,

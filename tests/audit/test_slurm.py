@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.nodes import SINFO_COMMAND
+from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from giveway._sources.telemetry.series import GPU_UTIL, Telemetry
 from giveway._sources.telemetry.slurm_jobs import JobGpus, SlurmAttribution
 from tests.audit.slurm import HOUR, NOW, Site, tres
@@ -72,6 +75,13 @@ def test_the_example(tmp_path):
             assert phrase in shown
 
 
+def test_the_manual_has_the_commands_that_messages_advise():
+    page = (Path(__file__).parents[2] / "docs/slurm/audit.md").read_text()
+
+    for command in (SACCT_COMMAND, SQUEUE_COMMAND, SINFO_COMMAND):
+        assert f"\n{command} > " in page
+
+
 def test_a_free_gpu_goes_to_one_job_that_waits_for_room(site):
     site.node("gpu01", used=1, cpus=4, memory=250000)
     site.node("gpu02", used=2, state="mixed+drain")
@@ -80,6 +90,7 @@ def test_a_free_gpu_goes_to_one_job_that_waits_for_room(site):
     site.running(1, "gpu01", tres(1))
     site.running(2, "gpu02", tres(2), state="SUSPENDED")
     site.waiting(3, tres(1, memory="8G"), priority=900, reason="AssocGrpGRES")
+    site.waiting(7, tres(1, memory="900G"), priority=850)
     site.waiting("4_[1-9%2]", tres(1, memory="8G"), priority=800)
     site.waiting("5_[1-9]", tres(1, memory="8G"), priority=700)
     site.waiting(6, tres(1, memory="8G"), priority=600)
@@ -211,6 +222,21 @@ def test_accounts_with_no_gpus_name_the_setting(site):
     site.ran(1, "COMPLETED", 2, 1, gpus=0)
 
     assert_refused(giveway("report", *map(str, site.save("sacct"))), "AccountingStorageTRES")
+
+
+def test_accounts_that_lack_something_do_not_pass_for_no_waste(site):
+    [path] = site.save("sacct")
+    header = "JobID;Submit;Start;End;AllocTRES"
+    row = "2030-01-01 09:00;2030-01-01 09:00;2030-01-01 11:00;gres/gpu=2"
+    path.write_text(f"{header}\n1;{row}\n")
+
+    report = json_of("audit", path)
+
+    assert report["past"]["held"]["gpu_hours"] == 4
+    for phrase in ("No run has a state", "with a time limit", "read as UTC"):
+        assert phrase in str(report["notes"])
+    path.write_text(f"{header}\n1.0;{row}\n")
+    assert_refused(giveway("audit", path), "none of its rows can be counted", "it is a step")
 
 
 def test_other_forms_of_the_nodes_and_the_queue(site):

@@ -27,11 +27,13 @@ from giveway._sources.slurm.gpus import counts_of_job, size_of, sizes_of
 from giveway._sources.slurm.jobs import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND, ListedNodes
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
-from giveway._sources.slurm.runs import period_of
+from giveway._sources.slurm.runs import Accounts, period_of
 from giveway._sources.slurm.state import SlurmState
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import Telemetry
 from giveway._sources.telemetry.slurm_jobs import JobGpus, SlurmAttribution
+
+_HOW_TO_SAVE = f"Save the history with: {SACCT_COMMAND}"
 
 
 def fleet_of_slurm(
@@ -159,6 +161,9 @@ class _SlurmReader:
         yield from self._listed.notes
         yield from state.queue.notes if state.queue else ()
         yield from state.accounts.notes if state.accounts else ()
+        runs = state.accounts.runs if state.accounts else []
+        if runs and not any(run.time_limit for run in runs):
+            yield "no past run is listed with a time limit, so none is found too long."
         if absent := sum(not _exists(node) for node in self._nodes.values()):
             nodes = count_of(absent, "node")
             yield f"left out {nodes} that Slurm lists as future, or as off in a cloud."
@@ -204,8 +209,21 @@ class _SlurmReader:
         state = self._state
         if state.accounts:
             yield from state.accounts.gaps
-            if state.accounts.has_local_times and not is_snapshot(self._attribution.spans):
-                yield "Past runs are not matched with Prometheus, since their times have no zone."
+            yield from self._what_runs_lack(state.accounts)
+        else:
+            cause = state.why_no_accounts or f"no history was given. {_HOW_TO_SAVE}"
+            yield f"Lost work and time limits are not audited, since {cause}"
+
+    def _what_runs_lack(self, accounts: Accounts) -> Iterator[str]:
+        runs = accounts.runs
+        if runs and not any(run.state for run in runs):
+            yield f"No run has a state, so lost work cannot be found. {_HOW_TO_SAVE}"
+        if is_snapshot(self._attribution.spans):
             return
-        cause = state.why_no_accounts or f"no history was given. Save it with: {SACCT_COMMAND}"
-        yield f"Lost work and time limits are not audited, since {cause}"
+        unmatched = "Past runs are not matched with Prometheus, since"
+        if accounts.has_local_times:
+            yield f"{unmatched} their times have no zone. {_HOW_TO_SAVE}"
+        elif runs and not any(run.nodelist for run in runs):
+            yield f"{unmatched} they name no nodes. {_HOW_TO_SAVE}"
+        elif not self._state.nodes:
+            yield f"{unmatched} that needs the list of nodes."

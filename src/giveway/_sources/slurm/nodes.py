@@ -300,7 +300,7 @@ def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
     )
     # With none of these, the columns are split at white space.
     separator = next((mark for mark in "|;\t," if mark in header), None)
-    columns = [column.strip() for column in header.split(separator)]
+    columns = [column.strip().strip('"') for column in header.split(separator)]
     name_column = next((column for column in _NAME_COLUMNS if column in columns), None)
     if "GRES" not in columns or not name_column:
         file.fail(f"sinfo did not list each node's GPUs. {_HOW_TO_EXPORT}", header_line)
@@ -309,7 +309,7 @@ def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
             continue
         # A reason is free text, and so may hold the separator.
         most_splits = len(columns) - 1 if columns[-1] == "REASON" else -1
-        cells = [cell.strip() for cell in line.split(separator, most_splits)]
+        cells = [cell.strip().strip('"') for cell in line.split(separator, most_splits)]
         if len(cells) != len(columns):
             file.fail(f"its cells are cut short or run together. {_HOW_TO_EXPORT}", number)
         row = dict(zip(columns, cells, strict=True))

@@ -56,6 +56,8 @@ def read_runs(file: TextFile) -> Accounts:
         has_local_times = table.has_dates
     if not runs and any(group.reason == NO_GPU for group in skipped.all()):
         file.fail(f"no job in it had a GPU. {jobs.IF_NO_GPUS}")
+    if not runs and any(group.reason != NEVER_STARTED for group in skipped.all()):
+        file.fail(f"none of its rows can be counted: {skipped}.")
     accounts = accounts_of(runs)
     if has_local_times:
         accounts.notes.append(

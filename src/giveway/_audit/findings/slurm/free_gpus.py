@@ -3,6 +3,7 @@
 Those of a drained node always count. Any other counts only if a waiting job could use it.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -42,7 +43,7 @@ class _Room:
             self.take(_Share(count), [model] if model in node.gpus else list(node.gpus))
 
     def free(self, models: Iterable[str]) -> int:
-        return sum(self.gpus[model] for model in models)
+        return sum(map(self.gpus.__getitem__, models))
 
     def take(self, share: _Share, models: Iterable[str]) -> Counter[str]:
         self.cpus -= share.cpus
@@ -113,6 +114,7 @@ class WaitingJobAudit:
             if node.name not in fleet.of_unknown_use
         ]
         self._rooms = [room for room in map(_Room, self._nodes) if room.gpus]
+        self._rooms_by_partitions: dict[frozenset[str], list[_Room]] = {}
         self._largest: dict[str, Counter[str]] = {}
         for node in fleet.nodes:
             for partition in node.partitions:
@@ -122,18 +124,21 @@ class WaitingJobAudit:
         self._next_to_start: dict[str, Job] = {}
 
     def findings(self) -> Iterator[Finding]:
-        hopeless: set[Hashable] = set()
+        # Once a job gets nothing, so will any that wants the same GPUs and as much of the rest.
+        hopeless: dict[Hashable, list[_Share]] = {}
         for waiting in sorted(self._fleet.waiting, key=lambda each: -each.job.priority):
             job = waiting.job
-            if not job.reason.startswith(_WAITS_FOR_ROOM):
+            request = job.reason.startswith(_WAITS_FOR_ROOM) and self._request_of(job)
+            if not request:
                 continue
-            request = self._request_of(job)
-            if request and request not in hopeless:
+            share = request.share
+            failed = hopeless.setdefault(request._replace(share=_Share(share.gpus)), [])
+            if not any(share.cpus >= each.cpus and share.memory >= each.memory for each in failed):
                 gpus, reason, is_hopeless = self._try_tasks(job, request)
                 if reason:
                     yield self._finding(waiting, gpus, reason)
                 if is_hopeless:
-                    hopeless.add(request)
+                    failed.append(share)
             self._note_start(job)
 
     def _try_tasks(self, job: Job, request: _Request) -> tuple[Counter[str], _Reason | None, bool]:
@@ -144,7 +149,6 @@ class WaitingJobAudit:
             taken, reason = self._try(job, request)
             if not taken:
                 return counted, first, True
-            self._rooms = [room for room in self._rooms if room.gpus]
             first = first or reason
             if reason is None:
                 self.unexplained.append(job.id)
@@ -153,31 +157,39 @@ class WaitingJobAudit:
         return counted, first, False
 
     def _try(self, job: Job, request: _Request) -> tuple[Counter[str], _Reason | None]:
-        suitable = [room for room in self._rooms if room.free(request.models)]
-        own = [room for room in suitable if request.partitions & set(room.node.partitions)]
-
-        def has_gpus(room: _Room) -> bool:
-            return room.free(request.models) >= request.share.gpus
+        share = request.share
+        own = self._rooms_in(request.partitions)
 
         def fits(room: _Room) -> bool:
-            share = request.share
-            return has_gpus(room) and room.cpus >= share.cpus and room.memory >= share.memory
+            has_the_rest = room.cpus >= share.cpus and room.memory >= share.memory
+            return has_the_rest and room.free(request.models) >= share.gpus
+
+        def is_stranded(room: _Room) -> bool:
+            has_gpus = room.free(request.models) >= share.gpus
+            return has_gpus and _would_fit_if_empty(room.node, request)
 
         if rooms := _enough(own, fits, request):
-            return _take(rooms, request, request.share), self._too_long(job, request, rooms)
-        large_enough = [room for room in own if _would_fit_if_empty(room.node, request)]
-        if rooms := _enough(large_enough, has_gpus, request):
+            return _take(rooms, request, share), self._too_long(job, request, rooms)
+        if rooms := _enough(own, is_stranded, request):
             reason = _stranded(rooms, request)
-            return _take(rooms, request, _Share(request.share.gpus)), reason
-        for partition in sorted({name for room in suitable for name in room.node.partitions}):
-            members = [room for room in suitable if partition in room.node.partitions]
-            if rooms := _enough(members, fits, request):
+            return _take(rooms, request, _Share(share.gpus)), reason
+        for partition in sorted(self._largest.keys() - request.partitions):
+            if rooms := _enough(self._rooms_in(frozenset([partition])), fits, request):
                 reason = _elsewhere(job, partition, rooms)
-                return _take(rooms, request, request.share), reason
+                return _take(rooms, request, share), reason
+        own = [room for room in own if room.free(request.models)]
         if self._is_fragmented(own, request):
             reason = _fragmented(own, request)
             return _take(own, request, _Share(request.gpus)), reason
         return Counter(), None
+
+    def _rooms_in(self, partitions: frozenset[str]) -> list[_Room]:
+        """Return the rooms that still have a free GPU."""
+        known = self._rooms_by_partitions.get(partitions)
+        if known is None:
+            known = [room for room in self._rooms if partitions.intersection(room.node.partitions)]
+        rooms = self._rooms_by_partitions[partitions] = [room for room in known if room.gpus]
+        return rooms
 
     def _is_fragmented(self, own: list[_Room], request: _Request) -> bool:
         if sum(room.free(request.models) for room in own) < request.gpus:
@@ -247,8 +259,8 @@ def _tasks_that_may_run(job: Job) -> int:
 
 def _enough(rooms: list[_Room], test: Callable[[_Room], bool], request: _Request) -> list[_Room]:
     """Return as many rooms that pass the test as the job needs, or none."""
-    passing = list(filter(test, rooms))
-    return passing[: request.nodes] if len(passing) >= request.nodes else []
+    passing = list(itertools.islice(filter(test, rooms), request.nodes))
+    return passing if len(passing) == request.nodes else []
 
 
 def _would_fit_if_empty(node: Node, request: _Request) -> bool:
