@@ -142,8 +142,8 @@ def test_a_limit_is_priced_only_if_a_shorter_one_would_start_the_job(
 
 
 def test_past_idleness_comes_from_prometheus_and_is_not_lost_work_too(tmp_path):
-    # Spans of 120 s then end on whole hours before this.
-    site = Site(tmp_path, now=int(time.time()) // 120 * 120)
+    # Spans are 300 s long, and lie on multiples of that. So the runs begin and end with spans.
+    site = Site(tmp_path, now=int(time.time()) // 300 * 300)
     site.node("gpu01", used=1)
     site.node("gpu02")
     site.running(1, "gpu01", tres(1), hours=3)
