@@ -38,6 +38,7 @@ bench: install kubernetes
 	$(BIN)/python benchmarks/client_start.py
 	$(BIN)/python -m benchmarks.start_estimates
 	$(BIN)/python -m benchmarks.one_machine
+	$(BIN)/python -m benchmarks.slurm_poll
 	$(BIN)/python -m benchmarks.kubernetes
 	$(BIN)/python -m benchmarks.kubernetes --only claims --nodes 500
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"

@@ -214,7 +214,8 @@ ON_ONE_NODE = "torchrun --standalone --nproc-per-node=2 train.py"
         (
             "lightning",
             EXAMPLES / "train_lightning.py",
-            "srun -N1 --ntasks-per-node=2 python train.py 2",
+            # Lightning would look up the node's name, which only Slurm knows here.
+            "MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 srun python train.py 2",
         ),
         ("transformers", EXAMPLES / "train_transformers.py", TORCHRUN),
         ("deepspeed", HERE / "deepspeed_on_gloo.py", TORCHRUN),
