@@ -14,6 +14,7 @@ import pytest
 
 from giveway._slurm.notice import OLD_PREEMPT_SETTING
 from tests.manual.pages import block
+from tests.slurm import training
 from tests.slurm.cluster import SlurmCluster
 from tests.slurm.login import Login
 from tests.support import assert_refused, eventually
@@ -68,7 +69,7 @@ def test_options_reach_slurm_and_a_waiting_job_is_explained_and_changed(slurm, m
     later = me.submit("--begin", "+2h", "--", "true")
 
     assert "--gres=gpu:a100:2" in plan
-    assert "Slurm would start it at" in plan
+    assert re.search(r"Slurm would start it in (59m|1h)", plan), plan
     job = slurm.job(first)
     assert (job.name, job.qos, job.account, job.time_limit) == (name, "experiment", "vision", 7200)
     assert (job.tres.gpus, job.tres.cpus, job.tres.memory) == (2, 3, 1024)
@@ -139,7 +140,8 @@ def test_some_tasks_are_held_and_cancelled(me):
     assert [task["held"] for task in tasks] == [True] * 5 + [False] * 5
     assert [task["state"] for task in tasks] == ["waiting"] * 8 + ["cancelled"] * 2
     assert [task["id"] for task in tasks if task["time_limit"]] == [f"{sweep}.10"]
-    me.ok("cancel", sweep)
+    me.ok("cancel", f"{sweep}.0-14")
+    assert me.reaches(sweep, "cancelled")["tasks"] == {"cancelled": 10}
     assert me("wait", after).returncode == 130
 
 
@@ -202,6 +204,48 @@ def test_a_job_saves_before_its_time_limit_and_does_not_count_as_done(slurm, me)
     eventually(lambda: slurm.job(turns).restarts)
     slurm.release_requeued(turns)
     assert me.ok("logs", "-f", turns) == "training on 0\nresumed\n"
+
+
+def test_a_job_that_never_saves_is_stopped_at_its_limit_or_requeued(slurm, me):
+    ended = me.submit("--time-limit", "1m", "--", "sleep", "600")
+    turns = me.submit("--time-limit", "1m", "--requeue-at-limit", "--", "sleep", "600")
+
+    assert me("wait", ended).returncode == 124
+    story = me.why(turns)
+    assert (story["state"], story["runs"][0]["reason"]["kind"]) == ("waiting", "time-limit")
+
+
+def test_a_script_with_the_checkpoint_helpers_saves_and_resumes(slurm, me):
+    job = me.submit("--checkpoint", "on-notice", "--", sys.executable, training.SCRIPT)
+    me.prints(job, "0 step")
+
+    me.ok("requeue", job)
+    slurm.release_requeued(job)
+    eventually(lambda: me.why(job)["attempts"] == 2)
+    (me.home / "finish").touch()
+
+    me.ok("wait", job)
+    steps = re.findall(r"step (\d+)", me.ok("logs", job))
+    assert list(map(int, steps)) == list(range(1, len(steps) + 1))
+    assert me.why(job)["at_notice"] == "saved"
+
+
+def test_old_records_go_but_not_those_of_waiting_jobs_nor_checkpoints(me):
+    saved = me.submit("--", "sh", "-c", 'touch "$GIVEWAY_CHECKPOINT_DIR/model"')
+    plain = me.submit("--", "true")
+    waiting = me.submit("--begin", "+1h", "--", "true")
+    me.ok("wait", saved, plain)
+    root = me.home / "state/giveway-slurm"
+    me.slurm.configure({"MinJobAge": 2})
+    eventually(lambda: me.slurm.run("scontrol", "reconfigure") or not me.slurm.cluster.jobs([saved, plain]))
+    me.slurm.configure({"MinJobAge": 3600})
+    for path in [*root.glob("jobs/*"), *root.glob("cleaned-*")]:
+        os.utime(path, (0, 0))
+
+    new = me.submit("--", "true")
+
+    assert {os.readlink(path) for path in root.glob("jobs/*/id")} == {waiting, new}
+    assert len(list(root.glob("checkpoints/*/model"))) == 1
 
 
 def test_one_failing_node_ends_the_others(me):

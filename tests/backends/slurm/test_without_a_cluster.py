@@ -128,6 +128,7 @@ NODES = [
     ("b", "gpu:nvidia_a100:8", "ampere"),
     ("c", "gpu:h100:4", "hopper"),
     ("d", "gpu:a10:4", "ampere"),
+    ("e", "gpu:a100_1g.10gb:7", ""),
 ]
 
 
@@ -138,8 +139,9 @@ NODES = [
         ({"gpus": 12}, "--nodes=2 --gres=gpu:6"),
         ({"gpus": 9}, "--nodes=3 --gres=gpu:3"),
         ({"gpu_models": ["A100"]}, "--nodes=1 --gres=gpu:nvidia_a100:1"),
+        ({"mig": "1g.10gb"}, "--nodes=1 --gres=gpu:a100_1g.10gb:1"),
         ({"gpu_models": ["A10"]}, "--nodes=1 --gres=gpu:a10:1"),
-        ({"gpu_models": ["A100", "H100"]}, "--nodes=1 --gres=gpu:1 --exclude=d"),
+        ({"gpu_models": ["A100", "H100"]}, "--nodes=1 --gres=gpu:1 --exclude=d,e"),
         ({"gpu_models": ["Hopper"]}, "--nodes=1 --gres=gpu:1 --constraint=hopper"),
     ],
 )

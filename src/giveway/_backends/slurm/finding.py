@@ -129,10 +129,14 @@ class Finder:
         by_id = defaultdict(list)
         for job in jobs:
             by_id[job.array_id or job.id].append(job)
-        return [
-            Found(Target(job_id), _parts_of(rows), self._record_of(job_id, rows[0]))
-            for job_id, rows in by_id.items()
-        ]
+        found = []
+        for job_id, rows in by_id.items():
+            record = self._record_of(job_id, rows[0])
+            tasks = [row for row in rows if row.array_id]
+            # An array whose last waiting tasks were cancelled by number leaves a row with no task.
+            if rows := tasks if tasks or (record and record.plan.tasks) else rows:
+                found.append(Found(Target(job_id), _parts_of(rows), record))
+        return found
 
     def history(self, ids: Collection[str]) -> list[Run]:
         """Return these jobs' runs in the accounts, if the cluster keeps any."""

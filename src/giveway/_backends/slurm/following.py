@@ -20,6 +20,8 @@ from giveway._slurm.commands import UnreachableError
 
 _LOOK_EVERY = 0.2
 """This is how often a job's files are read. The Finder decides when Slurm is asked."""
+_TASKS_READ_IN_A_SECOND = 50
+_LONGEST_SLEEP = 30.0
 _PAUSE_WHILE_AWAY = 10.0
 _NO_TASK = 2**32 - 2
 
@@ -39,7 +41,9 @@ class Watcher:
             job = self._look(target) or job
             yield job
             if job["ended_at"] is None:
-                time.sleep(_LOOK_EVERY * (5 if job["tasks"] else 1))
+                # A look at a sweep reads the files of every task that has run.
+                tasks = job["attempts"] if job["tasks"] else 0
+                time.sleep(min(_LOOK_EVERY + tasks / _TASKS_READ_IN_A_SECOND, _LONGEST_SLEEP))
 
     def _look(self, target: Target) -> JobStatus | None:
         if time.monotonic() < self._retry_at:

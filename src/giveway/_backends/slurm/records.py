@@ -27,6 +27,8 @@ BATCH_SCRIPT = "giveway.sh"
 HOOK_SCRIPT = "giveway-on-exit.sh"
 WITHDRAWN = "withdrawn"
 """This takes the place of the id of a job whose submission had no answer."""
+SUCCESSORS = "successors"
+"""These notes name the jobs that took a job's place, each with the tasks that it took."""
 OUTPUT_FILES = "output"
 """These notes name the file to which Slurm sent a batch script's output, for each task."""
 
@@ -206,6 +208,11 @@ class Record:
             link = root() / "ids" / self.plan.cluster / os.readlink(self.path / "id")
             if link.resolve() == self.path.resolve():
                 link.unlink()
+        with contextlib.suppress(OSError, UserError):
+            is_own = Path(self.plan.checkpoints).name == self.name
+            if is_own and not self.notes(SUCCESSORS):  # Or a resumed job shares the folders.
+                for folder, _, _ in os.walk(self.plan.checkpoints, topdown=False):
+                    os.rmdir(folder)  # This fails unless it is empty.
         shutil.rmtree(self.path, ignore_errors=True)
 
     def _task_folder(self, task: int | None) -> Path:

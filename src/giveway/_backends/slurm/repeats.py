@@ -8,15 +8,12 @@ from giveway._backends.protocol import Remark
 from giveway._backends.slurm.dependencies import dependencies_of
 from giveway._backends.slurm.finding import Finder, Found, Part
 from giveway._backends.slurm.ids import Target, parse_id
-from giveway._backends.slurm.records import Record
+from giveway._backends.slurm.records import SUCCESSORS, Record
 from giveway._backends.slurm.reports import status_of, status_of_part
 from giveway._backends.slurm.submission import DEPENDENTS, Submission
 from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.status import RepeatStatus
 from giveway._protocol.task_numbers import TaskNumbers
-
-_SUCCESSORS = "successors"
-"""These notes name the jobs that took a job's place, each with the tasks that it took."""
 
 
 class Repetition:
@@ -50,7 +47,7 @@ class Repetition:
             return {"id": target.id, "count": 0, "dependents": []}
         tasks = chosen[0].tasks
         # Two jobs that went on from the same checkpoints would overwrite each other's.
-        for successor, numbers in record.notes(_SUCCESSORS).items():
+        for successor, numbers in record.notes(SUCCESSORS).items():
             if tasks is None or not (tasks := tasks - TaskNumbers.parse(numbers)):
                 raise UserError(
                     f"job {target.id} has been run again as job {successor}. Name that."
@@ -99,7 +96,7 @@ class Repetition:
             spec = spec._replace(checkpoint_dir=folder.replace("{id}", old_id))
         tasks = None if target.tasks is None else str(target.tasks)
         new_id = Submission(self._finder, self._remark, spec, plan._replace(tasks=tasks)).submit()
-        record.add_note(_SUCCESSORS, new_id, tasks or "")
+        record.add_note(SUCCESSORS, new_id, tasks or "")
         return new_id
 
     def _refuse_old_checkpoints(self, target: Target, record: Record) -> None:
@@ -118,7 +115,7 @@ class Repetition:
         """Yield the ids of the jobs and tasks that stand for these now."""
         for target in map(parse_id, job_ids):
             record = Record.of_id(self._finder.config.cluster_name, target.job)
-            successors = record.notes(_SUCCESSORS) if record else {}
+            successors = record.notes(SUCCESSORS) if record else {}
             rest = target.tasks or (record.tasks if record and successors else None)
             if rest is None:
                 yield from self._latest(list(successors)) if successors else [target.id]
@@ -136,7 +133,7 @@ class Repetition:
             with contextlib.suppress(UserError):  # It is forgotten, or needs another job too.
                 found = self._finder.find(Target(job_id), afresh=True)
                 reason, own = status_of(found)["reason"], found.record
-                if not own or own.notes(_SUCCESSORS) or not reason:
+                if not own or own.notes(SUCCESSORS) or not reason:
                     continue
                 if reason["kind"] == "dependency-failed":
                     again = Repetition(self._finder, self._remark, from_checkpoint=True)

@@ -32,7 +32,7 @@ FAILED_DEPENDENCY = "failed-dependency"
 
 _ENDED_BY_A_STOP = {"time-limit": "timed-out", "preempted": "preempted", "requeued": "preempted"}
 _MOST_DECISIONS = 50
-_NO_ESTIMATE = 300 * 86400
+NO_ESTIMATE = 300 * 86400
 """Slurm takes a job with no time limit to last a year, and estimates from that."""
 
 
@@ -140,6 +140,8 @@ def _sweep_of(found: Found, statuses: list[JobStatus]) -> JobStatus:
         **first,
         "id": found.target.id,
         "tasks": dict(counts),
+        "team": first["team"] or next(filter(None, (each["team"] for each in statuses)), None),
+        "tier": first["tier"] or next(filter(None, (each["tier"] for each in statuses)), None),
         "reason": ended if has_ended and not never_ran else first["reason"],
         "started_at": min(starts, default=None),
         "ended_at": max(status["ended_at"] or 0 for status in statuses) if has_ended else None,
@@ -186,7 +188,7 @@ def story_of(finder: Finder, found: Found) -> JobStory:
 
 def _outlook_of(finder: Finder, job: Job) -> StartEstimateStatus:
     """A job's place is among those that could start in its partition, by their priorities."""
-    start_at = job.start if job.start and job.start < time.time() + _NO_ESTIMATE else None
+    start_at = job.start if job.start and job.start < time.time() + NO_ESTIMATE else None
     if not _is_in_line(job):
         return {"place": None, "waiting": 0, "start_at": start_at, "rough": True}
     partitions = set(job.partition.split(","))

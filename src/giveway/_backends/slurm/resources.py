@@ -1,14 +1,18 @@
 """This module turns the GPUs, CPUs and memory that a job asks for into options of sbatch."""
 
 import math
+import re
 from typing import NamedTuple
 
 from giveway._backends.job_spec import JobSpec
+from giveway._backends.option_support import SLURM, unsupported
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import count_of
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.nodes import Node
+
+_MIG_PROFILE = re.compile(r"[0-9]g\.[0-9]+gb", re.IGNORECASE)
 
 
 class Size(NamedTuple):
@@ -21,6 +25,8 @@ class Size(NamedTuple):
 
 def size_of(spec: JobSpec, cluster: Cluster) -> Size:
     gpus = 1 if spec.gpus is None else spec.gpus
+    if spec.mig and spec.gpu_models:
+        raise unsupported(SLURM, "--mig with --gpu-model", "A slice's type names both. Drop one")
     wanted = [spec.mig] if spec.mig else list(spec.gpu_models)
     if not gpus:
         return Size(spec.nodes or 1, 0, [f"--nodes={spec.nodes or 1}"])
@@ -86,6 +92,8 @@ def _matching(wanted: list[str], names: list[str]) -> list[str]:
 
 
 def _is_part(part: str, name: str) -> bool:
-    """A10 is no part of a100."""
+    """A10 is no part of a100, nor A100 of the slice a100_1g.10gb."""
+    if _MIG_PROFILE.search(name) and not _MIG_PROFILE.search(part):
+        return False
     _, is_there, rest = name.partition(part)
     return bool(is_there) and not rest[:1].isdigit()

@@ -25,7 +25,7 @@ from giveway._protocol.errors import TRY_AGAIN
 from giveway._protocol.save_report import read_save_report
 from giveway._slurm import notice
 from giveway._slurm.cluster import Cluster
-from giveway._slurm.commands import SlurmError
+from giveway._slurm.commands import SlurmError, UnreachableError
 
 _UNKNOWN = 125
 _TIMED_OUT = 124
@@ -34,7 +34,8 @@ _SIGNAL_EARLY_BY = 65
 """Slurm may send its signal up to a minute before the time that was asked for."""
 _TIME_TO_REQUEUE = 2 * run_files.KILL_AFTER
 _LOOK_FOR_SAVES_EVERY = 0.2
-_AWAIT_SLURMS_STOP_FOR = 60
+_TRY_TO_REQUEUE_FOR = 300
+_TRY_TO_REQUEUE_EVERY = 10
 
 _STOPS = {
     "preempted": "Slurm preempted it",
@@ -208,13 +209,19 @@ class Runner:
         return int(code)
 
     def _requeue(self) -> None:
-        try:
-            self._cluster.commands.run(*notice.requeue_command(self._slurm_id))
-        except SlurmError as error:
-            print(f"giveway: the job could not be queued again: {error}", file=sys.stderr)
-            return
-        give_up = time.monotonic() + _AWAIT_SLURMS_STOP_FOR
+        """Ask until the controller answers. Slurm then stops this process."""
+        is_asked = False
+        give_up = time.monotonic() + _TRY_TO_REQUEUE_FOR
         while signal.SIGTERM not in self._signals and time.monotonic() < give_up:
+            try:
+                if not is_asked:
+                    self._cluster.commands.run(*notice.requeue_command(self._slurm_id))
+                is_asked = True
+            except SlurmError as error:
+                print(f"giveway: the job could not be queued again: {error}", file=sys.stderr)
+                if not isinstance(error, UnreachableError):
+                    return
+                time.sleep(_TRY_TO_REQUEUE_EVERY)
             time.sleep(_LOOK_FOR_SAVES_EVERY)
 
 

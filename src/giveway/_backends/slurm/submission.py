@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -25,13 +26,13 @@ from giveway._backends.slurm import options, variables
 from giveway._backends.slurm.dependencies import dependencies_of
 from giveway._backends.slurm.finding import Finder
 from giveway._backends.slurm.records import HOOK_SCRIPT, WITHDRAWN, Plan, Record, old_records, root
-from giveway._backends.slurm.reports import FAILED_DEPENDENCY
+from giveway._backends.slurm.reports import FAILED_DEPENDENCY, NO_ESTIMATE
 from giveway._backends.slurm.resources import size_of
 from giveway._protocol.errors import TRY_AGAIN, UserError
 from giveway._protocol.quoting import one_line
 from giveway._protocol.script_changes import fingerprints
 from giveway._protocol.task_numbers import MOST_TASKS, TaskNumbers
-from giveway._protocol.units import count_of
+from giveway._protocol.units import count_of, show_duration
 from giveway._slurm.commands import Commands, SlurmError, UnreachableError, missing_command
 
 DEPENDENTS = "dependents"
@@ -134,12 +135,16 @@ class Submission:
         if failed := self._dependencies.failed:
             return [*lines, f"It would be cancelled at once, since job {failed} did not succeed."]
         script = self._batch_script(root() / "jobs")
-        said = self._commands.call(*words, "--test-only", input=script).stderr
-        if match := re.search(
-            r"to start at (.+?) using .*? on nodes (\S+) in partition (\S+)", said
-        ):
+        commands = Commands({**self._commands.environment, "SLURM_TIME_FORMAT": "%s"})
+        said = commands.call(*words, "--test-only", input=script).stderr
+        if match := re.search(r"to start at ([0-9]+) .*? on nodes (\S+) in partition (\S+)", said):
+            wait = int(match[1]) - time.time()
+            when = f"in {show_duration(wait)}" if wait > 1 else "at once"
+            where = f"on {match[2]} in partition {match[3]}"
             lines.append(
-                "Slurm would start it at {}, on {} in partition {}.".format(*match.groups())
+                f"Slurm would start it {when}, {where}."
+                if wait < NO_ESTIMATE
+                else "It would wait. Slurm has no estimate of its start."
             )
         if match := re.search(r"Preempts: *(\S+)", said):
             lines.append(f"It would preempt: {match[1]}.")
