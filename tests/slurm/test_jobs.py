@@ -237,14 +237,16 @@ def test_old_records_go_but_not_those_of_waiting_jobs_nor_checkpoints(me):
     me.ok("wait", saved, plain)
     root = me.home / "state/giveway-slurm"
     me.slurm.configure({"MinJobAge": 2})
-    eventually(lambda: me.slurm.run("scontrol", "reconfigure") or not me.slurm.cluster.jobs([saved, plain]))
+    eventually(
+        lambda: me.slurm.run("scontrol", "reconfigure") or not me.slurm.cluster.jobs([saved, plain])
+    )
     me.slurm.configure({"MinJobAge": 3600})
     for path in [*root.glob("jobs/*"), *root.glob("cleaned-*")]:
         os.utime(path, (0, 0))
 
     new = me.submit("--", "true")
 
-    assert {os.readlink(path) for path in root.glob("jobs/*/id")} == {waiting, new}
+    assert {os.readlink(path / "id") for path in root.glob("jobs/*")} == {waiting, new}
     assert len(list(root.glob("checkpoints/*/model"))) == 1
 
 
