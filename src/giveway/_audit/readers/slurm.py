@@ -24,16 +24,15 @@ from giveway._slurm.jobs import Job
 from giveway._slurm.nodes import Node
 from giveway._slurm.runs import Run
 from giveway._sources.slurm.gpus import counts_of_job, size_of, sizes_of
-from giveway._sources.slurm.jobs import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND, ListedNodes
-from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from giveway._sources.slurm.runs import Accounts, period_of
 from giveway._sources.slurm.state import SlurmState
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.series import Telemetry
 from giveway._sources.telemetry.slurm_jobs import JobGpus, SlurmAttribution
 
-_HOW_TO_SAVE = f"Save the history with: {SACCT_COMMAND}"
+# A doubt is wrapped as it is printed, which would break a long command.
+_HOW_TO_SAVE = "docs/slurm/audit.md has the command that saves what is needed."
 
 
 def fleet_of_slurm(
@@ -181,16 +180,16 @@ class _SlurmReader:
     def _what_is_unlisted(self) -> Iterator[str]:
         state = self._state
         if not state.nodes:
-            yield f"No nodes are listed. To audit the present, save them with: {SINFO_COMMAND}"
+            yield f"No nodes are listed. {_HOW_TO_SAVE}"
         if not state.queue:
-            yield f"No running or waiting jobs are listed. Save them with: {SQUEUE_COMMAND}"
+            yield f"No running or waiting jobs are listed. {_HOW_TO_SAVE}"
         if state.hidden_jobs:
             yield state.hidden_jobs
         unknown = self._listed.of_unknown_use
         if unknown:
             yield (
                 f"The list does not say what is in use on {count_of(len(unknown), 'node')}, so "
-                f"waiting jobs are not tried there. Save the nodes with: {SINFO_COMMAND}"
+                f"waiting jobs are not tried there. {_HOW_TO_SAVE}"
             )
         used = sum(sum(node.gpus_used.values()) for node in self._nodes.values())
         unseen = used - sum(job.tres.gpus for job in self._jobs if job.is_running)
