@@ -8,6 +8,7 @@ from tests.drivers.kubernetes.harness import devices, manifests
 from tests.prometheus import ENGINE, MEMORY, UTIL, series
 from tests.support import ROOT
 from tests.whatif.quotas.manifests import GPU, kueue, thing
+from tests.whatif.quotas.test_slurm import DUMP, DUMPED_QOS, RESERVATIONS
 
 _SLURM = ROOT / "tests/sources/slurm"
 _NOON = "2030-01-31T12:00:00Z"
@@ -94,6 +95,7 @@ SLURM_TABLES = [
     for path in sorted((Path(__file__).parents[2] / "examples/audit-slurm").glob("*.txt"))
 ]
 SACCTMGR = slurm("assoc.txt") + "Name|Priority|MaxWall\nnormal|10|\nhigh|100|2-00:00:00\nlow|0|\n"
+SACCTMGR_DUMP = DUMPED_QOS + DUMP + RESERVATIONS + "PriorityDecayHalfLife = 7-00:00:00\n"
 QUEUES = [
     listed(*kueue(), thing("kueue.x-k8s.io/v1", "ResourceFlavor", "big", nodeLabels=H100)),
     listed(

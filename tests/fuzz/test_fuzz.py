@@ -66,6 +66,7 @@ FILES = {
     "nodes": (readers.fleet, texts_like(*samples.NODE_FILES)),
     "nodes in JSON": (readers.fleet, documents_like(samples.SLURM_NODES_JSON, samples.NODE)),
     "sacctmgr": (readers.quotas, texts_like(samples.SACCTMGR)),
+    "sacctmgr dump": (readers.quotas, texts_like(samples.SACCTMGR_DUMP)),
     "queues": (readers.quotas, documents_like(*samples.QUEUES)),
     "history for quotas": (readers.quotas, texts_like(*samples.CSV_JOBS)),
     "saved cluster": (readers.audited, documents_like(*samples.CLUSTERS)),

@@ -23,14 +23,19 @@ scontrol show config >> slurm.txt
 """
 
 
-def run_export(slurm, text, *options):
+def run_export(slurm, text, *options, user=None):
     """Run the script as it is printed, and return what `subprocess.run` does."""
     (slurm.folder / "policy.yaml").write_text(text)
     printed = giveway("export", "slurm", slurm.folder / "policy.yaml", *options)
     assert printed.returncode == 0, printed
     (slurm.folder / "apply.sh").write_text(printed.stdout)
     return subprocess.run(
-        ["sh", "apply.sh"], cwd=slurm.folder, env=slurm.environment, text=True, capture_output=True
+        ["sh", "apply.sh"],
+        cwd=slurm.folder,
+        env=slurm.environment,
+        user=user,
+        text=True,
+        capture_output=True,
     )
 
 

@@ -1,6 +1,7 @@
 """An exported policy is applied to a real Slurm, as it is printed."""
 
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -92,6 +93,26 @@ def test_slurm_holds_jobs_to_the_policy(slurm):
     eventually(lambda: slurm.job(second).reason == "AssocGrpGRES", lambda: slurm.job(second))
 
 
+def test_caps_and_reservations_hold_and_a_later_policy_lifts_a_cap(slurm):
+    began = (datetime.now(UTC) - timedelta(hours=1)).isoformat(timespec="seconds")
+    policy = f"""
+        teams: {{teaching: {{users: [nobody]}}, ads: {{users: [bin], protected: CAP}}}}
+        tiers: {{critical: {{teams: [ads]}}}}
+        reservations: {{class: {{team: teaching, nodes: [n1], start: {began}, duration: 3h}}}}
+    """
+    slurm.configure(settings_in(run_export(slurm, policy.replace("CAP", "1"))))
+
+    assert "MaxGRESPerAccount" in refusal(slurm, "bin", "--qos=critical", "--gpus=2")
+    ads = [slurm.submit("--gpus=2", "--time=5", user="bin") for _ in range(2)]
+    assert slurm.wait_for(ads[0], "RUNNING").nodes == ["n2"]
+    lab = slurm.submit("--gpus=2", "--time=5", user="nobody")
+    assert slurm.wait_for(lab, "RUNNING").nodes == ["n1"]
+    assert slurm.job(ads[1]).state == "PENDING"
+
+    settings_in(run_export(slurm, policy.replace(", protected: CAP", "")))
+    eventually(lambda: refusal(slurm, "bin", "--qos=critical", "--gpus=2") == "")
+
+
 def test_a_site_keeps_what_it_has_and_is_told_what_changes(slurm):
     sacctmgr(
         slurm,
@@ -102,7 +123,7 @@ def test_a_site_keeps_what_it_has_and_is_told_what_changes(slurm):
         "modify account search set GrpTRES=cpu=4,gres/gpu=1",
         "add user daemon account=other",
         "add user bin account=search qos=long,critical defaultqos=long",
-        "add user nobody account=vision",
+        "add user nobody account=vision partition=gpu",
     )
     slurm.wait_for(slurm.submit(script="true", user="sys"), "COMPLETED")
     policy = """
@@ -111,7 +132,7 @@ def test_a_site_keeps_what_it_has_and_is_told_what_changes(slurm):
           fraud: {users: [daemon]}
           search: {limit: 3}
           research: {}
-          vision: {parent: research}
+          vision: {parent: research, users: [nobody]}
     """
 
     done = run_export(slurm, policy)
@@ -125,6 +146,8 @@ def test_a_site_keeps_what_it_has_and_is_told_what_changes(slurm):
         "daemon keeps the default account other, and needs --account=fraud",
     ):
         assert said in done.stdout
+    partitions = slurm.run("sacctmgr", "-nP", "show", "assoc", "user=nobody", "format=partition")
+    assert partitions == "gpu\n"
     lines = done.stdout.splitlines()
     assert [line for line in lines if "no longer" in line] == [
         "bin may no longer use the QOS critical in search.",
@@ -162,11 +185,23 @@ def test_the_script_names_what_stops_it(slurm):
     assert "Slurm does not track gres/gpu:h100" in done.stderr
     assert slurm.run("sacctmgr", "show", "qos") == before
 
+    done = run_export(slurm, EXAMPLE, user="nobody")
+    assert done.returncode == 1
+    assert "permission denied" in done.stderr
+
     when = "start: 2036-01-01T00:00:00Z, duration: 1h"
     done = run_export(slurm, f"reservations: {{a: {{nodes: [n9], {when}}}, b: {{{when}}}}}")
     assert done.returncode == 1
     assert "Slurm refused these reservations: a." in done.stderr
     assert "ReservationName=b " in slurm.run("scontrol", "show", "reservation")
+
+    if slurm.cluster.config().version < (23, 11):
+        in_2037 = "team: t, gpus: 1, start: 2037-01-01T00:00:00Z, duration: 1h"
+        done = run_export(
+            slurm, f"reservations: {{c: {{{in_2037}}}, d: {{nodes: [n1], {in_2037}}}}}"
+        )
+        assert "refused these reservations: d c." in done.stderr
+        assert "--gpus-per-node" in done.stderr
 
     sacctmgr(slurm, "add account ads", "add user bin account=ads qos=critical defaultqos=critical")
     done = run_export(slurm, "tiers: {critical: {teams: []}}\nteams: {ads: {}}")

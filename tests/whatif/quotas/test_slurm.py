@@ -148,8 +148,9 @@ def test_reservations_are_read_in_both_of_scontrols_forms(file):
         (RESERVATIONS[:150], "'class' is cut short"),
         (DUMP + "Account - 'x':Description='cut", "line 12: this line of 'sacctmgr dump'"),
         (DUMP + "Acount - 'x'", "line 12"),
+        ("\x1b[1m" + DUMP, "line 1: this is neither"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_slurms_damaged_settings_are_refused(file, text, said):
     with pytest.raises(UserError, match=said):

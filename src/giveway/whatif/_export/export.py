@@ -92,7 +92,8 @@ def _cautions(
     if policy.preemption.enabled:
         cautions.append(
             "Jobs of the teams' accounts can be preempted from then on. One that cannot be "
-            f"requeued is cancelled. Notice is SIGTERM, unless a job has {sbatch_options()[0]}."
+            "requeued is cancelled, and any other waits two minutes or more to start again. "
+            f"Notice is SIGTERM, unless a job has {sbatch_options()[0]}."
         )
     parents = {account.parent for account in accounts}
     if empty := [a.name for a in accounts if not (a.users or a.groups or a.name in parents)]:

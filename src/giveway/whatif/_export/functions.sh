@@ -111,8 +111,12 @@ access() {
 }
 
 # users ACCOUNT NAME,NAME... A user who is new to Slurm gets their first account as the default.
+# One who is in the account already is left out, or a right to one partition would become all.
 users() {
-    change add user name="$2" account="$1" cluster="$cluster"
+    new=$({ say "$accounts_before"; say "$2" | tr , '\n'; } | awk -F'|' -v name="$1" '
+        NF > 1 && $1 == name "" { has[tolower($2)] }
+        NF == 1 && !(tolower($0) in has)' | paste -sd, -)
+    [ -z "$new" ] || change add user name="$new" account="$1" cluster="$cluster"
 }
 
 # group ACCOUNT GROUP adds the group's members, with those who have it as their primary group.

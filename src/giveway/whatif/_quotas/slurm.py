@@ -19,6 +19,7 @@ _FIRST_LINE = re.compile(
     r"\b(Grp|Max)TRES|\bAccount\b.*\b(Share|Par(ent)? ?Name)\b|^\s*Name\W+(Priority|Descr)"
     r"|^(ReservationName=|No reservations|PriorityDecayHalfLife|Configuration data as of)"
 )
+_HAS_DUMP = re.compile(r"^ *(Cluster|Parent|Account|QOS) - \S", re.MULTILINE | re.IGNORECASE)
 _HALF_LIFE = re.compile(r"PriorityDecayHalfLife *= *(\S+)")
 _MAX_HEADER_LENGTH = 5000
 _MAX_LINES = 200_000
@@ -31,7 +32,8 @@ def is_sacctmgr(file: TextFile) -> bool:
     lines = (line.strip() for line in file.head.splitlines())
     first = next(filter(_has_content, lines), "")[:_MAX_HEADER_LENGTH]
     is_job_history = "submit" in first.lower().split(",")
-    return bool(DUMP_LINE.match(first) or _FIRST_LINE.search(first)) and not is_job_history
+    is_known = _FIRST_LINE.search(first) or _HAS_DUMP.search(file.head)
+    return bool(is_known) and not is_job_history
 
 
 def _has_content(line: str) -> bool:
@@ -79,7 +81,8 @@ class SlurmListings:
             elif within == "a listing" and len(cells) == len(header):
                 self._add_row(dict(zip(header, cells, strict=True)))
             elif within != "the settings":
-                file.fail(f"this is not a whole row of sacctmgr -P. {_HOW_TO_EXPORT}", number)
+                problem = "this is neither a whole row of sacctmgr -P nor a line of its dump."
+                file.fail(f"{problem} {_HOW_TO_EXPORT}", number)
         for row in (*dump.associations, *dump.qos):
             self._add_row(row)
 
