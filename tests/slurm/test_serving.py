@@ -181,6 +181,18 @@ def test_a_job_is_judged_by_its_own_gpus_and_not_at_all_without_their_series(sit
     assert server.status()["jobs"][unmeasured]["idle"] is None
 
 
+def test_work_on_a_gpu_that_no_job_has_keeps_the_jobs_of_its_node(site, slurm):
+    site.use("n1", 1, 90)
+    job = running(slurm, "--no-requeue")
+    server = site.serve().says("on node n1, a GPU that Slurm has given to no job is busy")
+    since = time.time()
+    eventually(lambda: server.status()["written_at"] > since + 6)
+    assert (server.status()["jobs"][job]["idle"], slurm.job(job).comment) == (None, "")
+
+    site.use("n1", 1, 0)
+    slurm.wait_for(job, "CANCELLED")
+
+
 def test_the_ledger_agrees_with_sacct_after_kill_9_and_an_outage_of_slurmdbd(
     site, slurm, postgres, slack
 ):

@@ -46,6 +46,7 @@ class SlurmDriver:
         self.state = state
         self.jobs = JobSync[RunningJob]()
         self.nodes: dict[str, Node] = {}
+        self.free_indexes: dict[str, list[int]] = {}
         self.queue = OtherQueue([], [])
         self.polled_at: float | None = None
         self.problem: str | None = None
@@ -70,6 +71,7 @@ class SlurmDriver:
         ]
         events += self._job_events(changed, gone)
         self._spared = {key_of(job.record) for job in known.values() if job.job.serving}
+        self.free_indexes = poll.free_indexes
         self.queue = poll.queue
         self.polled_at = poll.at
         self.problem = None

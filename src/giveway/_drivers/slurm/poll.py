@@ -30,6 +30,8 @@ class Poll(NamedTuple):
     at: float
     """When it was asked, so each running job has run until then at least."""
     nodes: dict[str, Node]
+    free_indexes: dict[str, list[int]]
+    """On each node that is partly used, the GPUs that no job has."""
     running: dict[str, Job]
     others: dict[str, Job]
     """The jobs that wait, are completing or have ended. Both go by id."""
@@ -63,6 +65,11 @@ def read_poll(cluster: Cluster, policy: Policy) -> Poll:
     return Poll(
         at=at,
         nodes={node.name: node_of(node) for node in nodes if node.gpus},
+        free_indexes={
+            node.name: sorted(set(range(size)).difference(node.used_indexes))
+            for node in nodes
+            if 0 < len(node.used_indexes) < (size := sum(node.gpus.values()))
+        },
         running=running,
         others=others,
         queue=_queue(waiting, policy, at),

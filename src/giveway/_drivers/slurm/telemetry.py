@@ -22,6 +22,7 @@ from giveway._sources.telemetry.slurm_jobs import JobGpus, SlurmAttribution
 _JOBS_BETWEEN_YIELDS = 50
 _MOST_QUESTIONS_AT_A_TIME = 20
 _ASK_FOR_ALL_EVERY = 600.0
+_DOUBTS_PER_IDLE_PERIOD = 4
 
 
 class JobTelemetryPoller(TelemetryPoller):
@@ -44,6 +45,7 @@ class JobTelemetryPoller(TelemetryPoller):
         self._indexes: dict[tuple[str, str], GpuIndexes] = {}
         """By a run's key and nodes. A run is asked about once, even if there is no answer."""
         self._ask_for_all_at = 0.0
+        self._doubted_since: dict[str, float] = {}
 
     def _knows_the_jobs(self) -> bool:
         if self._driver.problem:
@@ -59,6 +61,8 @@ class JobTelemetryPoller(TelemetryPoller):
         jobs = [job.record for job in driver.jobs.known.values() if job.record.state == "RUNNING"]
         await self._learn_indexes(jobs, telemetry, sizes)
         attribution = SlurmAttribution(telemetry, sizes)
+        below = driver.engine.policy.idle.below
+        in_doubt = self._nodes_with_unexplained_work(attribution)
         events: list[Event] = []
         utilisation: dict[str, float] = {}
         for number, job in enumerate(jobs, 1):
@@ -66,7 +70,9 @@ class JobTelemetryPoller(TelemetryPoller):
             gpus = JobGpus((job.raw_id, job.id), job.nodes, job.tres.gpus, indexes)
             usage = attribution.usage_of_job(gpus, job.start or 0)
             if driver.is_still_running(job):
-                events += self._events_for(job.id, telemetry.spans, usage)
+                measured = self._events_for(job.id, telemetry.spans, usage)
+                is_in_doubt = not in_doubt.isdisjoint(gpus.nodes)
+                events += [each for each in measured if each.peak >= below or not is_in_doubt]
             for (since, until), used in zip(telemetry.spans, usage, strict=True):
                 if used and used.mean is not None and used.is_exclusive:
                     self._meter.measured(ledger_key(self._source, job), since, until, used.mean)
@@ -74,7 +80,32 @@ class JobTelemetryPoller(TelemetryPoller):
                 utilisation[job.id] = latest.mean
             if number % _JOBS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-        self._report(telemetry, events, utilisation, attribution.warnings(), bool(jobs))
+        warnings = attribution.warnings()
+        self._doubted_since = {
+            node: self._doubted_since.get(node, time.time()) for node in in_doubt
+        }
+        lasting = time.time() - driver.engine.policy.idle.after / _DOUBTS_PER_IDLE_PERIOD
+        if nodes := [node for node, since in self._doubted_since.items() if since < lasting]:
+            warnings.append(
+                f"on node {min(nodes)}, a GPU that Slurm has given to no job is busy, so no job "
+                "there counts as idle. Check the order of gres.conf, and ConstrainDevices."
+            )
+        self._report(telemetry, events, utilisation, warnings, bool(jobs))
+
+    def _nodes_with_unexplained_work(self, attribution: SlurmAttribution) -> set[str]:
+        """A busy GPU that no job has may be an idle-looking job's, under another number.
+
+        It may also have been a job's that has just ended. That leaves only a short gap.
+        """
+        found = set()
+        latest = [len(attribution.spans) - 1]
+        for node, free in self._driver.free_indexes.items():
+            [used] = attribution.usage_in_spans(
+                JobGpus((), [node], len(free), {node: free}), latest
+            )
+            if used and used.is_exclusive and used.peak >= self._driver.engine.policy.idle.below:
+                found.add(node)
+        return found
 
     async def _learn_indexes(
         self, jobs: list[Job], telemetry: Telemetry, sizes: dict[str, int]

@@ -73,7 +73,7 @@ SERVED = {
     "Slurm does not watch for idle GPUs.": [
         *_under(f"tiers.* {_TEAMS}", "reclaim_idle"),
         *_under("idle", "below after warning longest_snooze only_when_waiting most_per_hour"),
-        *_under("idle", "reclaim_protected reclaim_serving"),
+        *_under("idle", "reclaim_protected reclaim_serving requeues"),
     ],
     "A team past its budget is warned, and Slurm still starts its jobs.": _under(_TEAMS, "budget"),
     "They are for the ledger and its reports.": [
