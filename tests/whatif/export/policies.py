@@ -102,7 +102,7 @@ kubernetes:
    spread_replicas: false, topology: {rack: rack}, vacate_cordoned: true}
 idle:
   {below: 2%, after: 1h, warning: 5m, longest_snooze: 1d, only_when_waiting: true,
-   most_per_hour: 1, reclaim_protected: true, reclaim_serving: true}
+   most_per_hour: 1, reclaim_protected: true, reclaim_serving: true, requeues: 7}
 outside: {ignore_below: 2G, compute_only: true}
 mig:
   {automatic: true, nodes: [n1], cards: [0], after: 1m, keep_for: 1m, preempt: false, at_once: 2,
