@@ -103,7 +103,7 @@ def test_the_job_is_requeued_once_and_only_when_its_slowest_task_has_saved(slurm
     job.give_notice()
 
     job.resumes_and_finishes(tasks=2)
-    assert job.output().count("requeueing") == 1
+    assert job.output().count("giveway: requeueing") == 1
 
 
 def test_the_last_task_of_an_array_requeues_itself_alone_and_has_its_own_folder(slurm):
@@ -241,5 +241,5 @@ def test_two_ranks_are_preempted_and_end_bit_identical(slurm, tmp_path, framewor
     job.is_requeued()
     eventually(lambda: slurm.job(job.id).has_ended, job.output, patience=600)
     assert (slurm.job(job.id).state, story(job.output())) == ("COMPLETED", alone), job.output()
-    assert job.output().count("requeueing") == 1
+    assert job.output().count("giveway: requeueing") == 1
     assert "of this job" not in job.output()
