@@ -131,7 +131,7 @@ def test_every_option_works_or_is_refused_by_name(run):
 
     tried = {options.split()[0] for options in WORKS | REFUSED}
     of_the_command = {"--help", "--detach", "--dry-run", "--manifest"}
-    of_the_cluster = {"--kubernetes", "--kubeconfig", "--context", "--namespace"}
+    of_the_cluster = {"--kubernetes", "--kubeconfig", "--context", "--namespace", "--slurm"}
     known = {action.option_strings[-1] for action in parser_of("run")._actions[:-1]}
     assert known == tried | of_the_command | of_the_cluster
     assert "needs an image" in run()
