@@ -163,3 +163,14 @@ def test_a_busy_card_is_cut_around_its_slices_in_use():
     assert change_for("4g.40gb", cards).number == 0
     assert change_for("3g.40gb", (busy,), busy_too=True).kept == {held}
     assert change_for("4g.40gb", (busy,), busy_too=True).kept == set()
+
+
+def test_slices_that_are_there_meet_a_want_but_not_a_job_that_waits():
+    halves = MigCard("H100", ("3g.40gb", "3g.40gb"))
+    nodes = (MigNode("cut", (halves,)), MigNode("whole", (MigCard("H100"),)))
+    two = ((MigNeed("3g.40gb"), 2),)
+
+    assert plan_mig_layouts(MigState(nodes), two) == ([], Counter())
+    for state, wanted in [(MigState(nodes, two), ()), (MigState(nodes), two * 2)]:
+        [plan], left = plan_mig_layouts(state, wanted)
+        assert (plan.node.name, plan.serves, left) == ("whole", 2, Counter())

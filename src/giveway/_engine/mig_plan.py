@@ -147,15 +147,20 @@ def _placed(card: MigCard, names: Sequence[str] | None) -> CardLayout:
 
 
 def plan_mig_layouts(
-    state: MigState, *, busy_too: bool = False, free_parts_too: bool = False
+    state: MigState,
+    wanted: Sequence[tuple[MigNeed, int]] = (),
+    *,
+    busy_too: bool = False,
+    free_parts_too: bool = False,
 ) -> tuple[list[NodePlan], Counter[MigNeed]]:
     """Return the nodes to change, and the needs that would still wait.
 
+    Slices that are there already meet the needs in `wanted`, but not those of jobs, which would be
+    running if they could use them.
     With `free_parts_too`, a busy card that is not to be cleared is cut around its slices in use.
     """
-    waiting: Counter[MigNeed] = Counter()
-    for need, count in state.waiting:
-        waiting[need] += count
+    for_no_job = _counted(wanted)
+    waiting = _counted(state.waiting) + for_no_job
 
     plans = []
     for node in sorted(state.nodes, key=lambda node: min(map(_reluctance, node.cards))):
@@ -178,7 +183,18 @@ def plan_mig_layouts(
             if plan.changed:
                 plans.append(plan)
                 waiting = unmet
+            else:
+                at_hand = (waiting - unmet) & for_no_job
+                waiting -= at_hand
+                for_no_job -= at_hand
     return plans, waiting
+
+
+def _counted(needs: Sequence[tuple[MigNeed, int]]) -> Counter[MigNeed]:
+    counts: Counter[MigNeed] = Counter()
+    for need, count in needs:
+        counts[need] += count
+    return counts
 
 
 def plan_whole_cards(nodes: Sequence[MigNode], *, busy_too: bool = False) -> list[NodePlan]:

@@ -57,7 +57,7 @@ def fleet_warnings(policy: Policy, capacity: Amounts, nodes: Sequence[Node] = ()
     return [
         *overcommit_warnings(policy, capacity),
         *_unknown_models(policy, capacity),
-        *islice(_unknown_mig_nodes(policy, nodes), _MAX_WARNINGS_PER_CHECK),
+        *islice(_unknown_mig_places(policy, nodes), _MAX_WARNINGS_PER_CHECK),
         *_models_open_to_other_guarantees(policy, capacity),
         *_guarantees_above_limits_by_model(policy, capacity),
         *islice(reservation_fleet_warnings(policy, capacity, nodes), _MAX_WARNINGS_PER_CHECK),
@@ -289,7 +289,11 @@ def _mig_keys_without_effect(policy: Policy) -> Iterator[str]:
         yield "mig.at_once is 0, so no layout is ever changed, in spite of mig.automatic."
 
 
-def _unknown_mig_nodes(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
+def _unknown_mig_places(policy: Policy, nodes: Sequence[Node]) -> Iterator[str]:
     for pattern in policy.mig.nodes if nodes else ():
         if not any(fnmatchcase(node.name, pattern) for node in nodes):
             yield f"mig.nodes has '{pattern}', which matches no node."
+    most = max((len(node.devices) for node in nodes), default=0)
+    for number in policy.mig.cards if most else ():
+        if number >= most:
+            yield f"mig.cards has {number}, and no node has such a GPU. They count from 0."

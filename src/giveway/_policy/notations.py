@@ -166,6 +166,13 @@ def _cards(value: Value) -> tuple[int, ...]:
     return tuple(_count(value.with_raw(raw)) for raw in value.raw)
 
 
+def _not_empty(value: Value, read: Callable[[Value], tuple[object, ...]]) -> tuple[object, ...]:
+    """Where no key stands for all, an empty list would be taken for all too."""
+    if value.raw == []:
+        value.fail("the list is empty. Leave it out to open all, or set automatic to false.")
+    return read(value)
+
+
 def _date_or_seconds(value: Value) -> str | float:
     """A date stays text, for `reservations` to read in the zone that another key names."""
     if isinstance(value.raw, str) and not re.fullmatch(r"[0-9]+(\.[0-9]+)?", value.raw):
@@ -226,6 +233,12 @@ Integer = Annotated[int, _notation(int, Value.integer)]
 Count = Annotated[int, _notation(Annotated[int, Meta(ge=0)], _count)]
 Slices = Annotated[dict[str, int], _notation(dict[str, Annotated[int, Meta(ge=0)]], _slices)]
 Cards = Annotated[tuple[int, ...], _notation(list[Annotated[int, Meta(ge=0)]], _cards)]
+OpenNodes = Annotated[
+    tuple[str, ...], _notation(list[_NAME], partial(_not_empty, read=Value.names))
+]
+OpenCards = Annotated[
+    tuple[int, ...], _notation(list[Annotated[int, Meta(ge=0)]], partial(_not_empty, read=_cards))
+]
 PerCent = Annotated[float, _notation(float | str, _per_cent)]
 Duration = Annotated[float, _notation(_DURATION, Value.duration)]
 PositiveDuration = Annotated[float, _notation(_DURATION, _positive_duration)]

@@ -40,6 +40,8 @@ from giveway._policy.notations import (
     Name,
     Names,
     Number,
+    OpenCards,
+    OpenNodes,
     PerCent,
     PositiveDuration,
     Quota,
@@ -277,9 +279,9 @@ class MigRules(Struct, frozen=True, kw_only=True):
 
     automatic: bool = False
     """Whether Giveway changes layouts by itself."""
-    nodes: Names = ()
+    nodes: OpenNodes = ()
     """Kubernetes: the nodes that are open to that, as in gpu-*. By default, all."""
-    cards: Cards = ()
+    cards: OpenCards = ()
     """The numbers of the GPUs that are open to that on each of those nodes. By default, all."""
     after: Duration = 600
     """How long a job must have waited for a layout to be changed for it."""

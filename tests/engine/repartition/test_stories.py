@@ -8,6 +8,7 @@ from giveway._model.mig_changes import MigStep
 from giveway._model.reasons import LayoutObstacle
 from giveway._model.resources import DeviceRequest, DeviceState, SharingMode
 from giveway._policy.advice import fleet_warnings, policy_warnings
+from giveway._protocol.errors import UserError
 from tests.engine.constraints import constraints
 from tests.engine.devices import GIB, isolated, profile
 from tests.engine.repartition.fleet import Fleet, cut_into
@@ -70,12 +71,19 @@ def test_nothing_changes_on_cards_that_the_policy_has_not_opened(rules):
     assert fleet.engine.why_never(job.job) == job.reason
 
 
+@pytest.mark.parametrize("key", ["nodes", "cards"])
+def test_an_empty_list_does_not_open_everything(key):
+    with pytest.raises(UserError, match=f"mig.{key}: the list is empty"):
+        Fleet([None], **{key: []})
+
+
 @pytest.mark.parametrize(
     ("rules", "saying"),
     [
         ({"automatic": False, "cards": [0]}, "open nothing without mig.automatic"),
         ({"at_once": 0}, "no layout is ever changed"),
         ({"nodes": ["n*", "gpu-*"]}, "'gpu-*', which matches no node"),
+        ({"cards": [0, 1]}, "has 1, and no node has such a GPU"),
     ],
 )
 def test_keys_that_would_do_nothing_draw_a_warning(rules, saying):

@@ -127,6 +127,7 @@ def test_nothing_is_cut_unless_asked_and_a_reboot_loses_nothing(machine, set_car
 
     machine.giveway(*APPLY_HALVES)
     assert (card.slices, devices(machine)) == (HALVES, {1: "3g.40gb", 2: "3g.40gb"})
+    assert "there already" in machine.giveway(*APPLY_HALVES).stderr
     job = use(machine, "--mig 3g.40gb").prints("on MIG-1-")
     machine.giveway("mig-plan", "--want", "1g.20gb=2", "--apply")
     layout = card.slices

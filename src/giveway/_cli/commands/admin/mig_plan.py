@@ -40,6 +40,11 @@ EXAMPLES = [
 ]
 
 _KNOWN_MODELS = ", ".join(family.name for family in FAMILIES)
+_NO_CARD = f"no card is of a model that Giveway can plan for: {_KNOWN_MODELS}."
+_NO_NODE = (
+    "no node can be planned for. One needs a device plugin and not a DRA driver, the label "
+    f"nvidia.com/mig.strategy set to single or mixed, and one of these models: {_KNOWN_MODELS}."
+)
 _POLL_EVERY = 0.5
 _SEEN_WITHIN = 30.0
 _slice_count = whole_number(1, 10_000)
@@ -76,9 +81,11 @@ def main(arguments: Namespace) -> int:
     if arguments.whole:
         plans, unmet = plan_whole_cards(nodes, busy_too=arguments.busy), Counter[MigNeed]()
     else:
-        needs = (*state.waiting, *arguments.want)
         plans, unmet = plan_mig_layouts(
-            MigState(nodes, needs), busy_too=arguments.busy, free_parts_too=arguments.apply
+            MigState(nodes, state.waiting),
+            arguments.want,
+            busy_too=arguments.busy,
+            free_parts_too=arguments.apply,
         )
     unserved = [
         {
@@ -95,6 +102,8 @@ def main(arguments: Namespace) -> int:
             remark(f"no slice for {entry['count']} of {entry['slice']}: {entry['why']}.")
         if arguments.whole and not plans:
             remark("no card has MIG on." if arguments.busy else "no idle card has MIG on.")
+        elif arguments.want and not plans and not unserved:
+            remark("those slices are there already.")
         elif not plans and not unserved:
             remark("no job waits for a MIG slice. Name some with --want.")
     applied = _apply(plans, backend, arguments) if arguments.apply and plans else []
@@ -164,7 +173,11 @@ def _read_state(arguments: Namespace, backend: Backend) -> MigState:
     if model is None:
         if arguments.gpus:
             raise UserError("--gpus counts the cards of --model. Add that, or leave it out.")
-        return msgspec.convert(backend.status().get("mig", {}), MigState)
+        status = backend.status()
+        state = msgspec.convert(status.get("mig", {}), MigState)
+        if not state.nodes:
+            raise UserError(_NO_NODE if "models" in status else _NO_CARD)
+        return state
     family = family_of(model)
     if family is None:
         raise UserError(f"'{model}' is not a model that takes MIG here: {_KNOWN_MODELS}.")
@@ -180,8 +193,6 @@ def _read_state(arguments: Namespace, backend: Backend) -> MigState:
 def _chosen_nodes(state: MigState, names: Sequence[str]) -> tuple[MigNode, ...]:
     """Return the nodes with these names, or all of them if there are no names."""
     known = [node.name for node in state.nodes]
-    if not known:
-        raise UserError(f"no card is of a model that Giveway can plan for: {_KNOWN_MODELS}.")
     for name in names:
         if name not in known:
             raise UserError(f"no node '{name}' has cards that take MIG. {suggest(name, known)}")
