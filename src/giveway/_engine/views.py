@@ -23,6 +23,7 @@ from giveway._model import reasons
 from giveway._model.calendar import BookingView, DeadlineState, DeadlineView, Period
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
+from giveway._model.mig import slice_of
 from giveway._model.mig_changes import OUTCOMES, MigChange, MigStep
 from giveway._model.progress import JobProgress
 from giveway._model.resources import (
@@ -36,6 +37,7 @@ from giveway._model.resources import (
     Placement,
     Request,
     Slice,
+    Task,
     add_amounts,
 )
 from giveway._policy.admission import unstated_request
@@ -343,9 +345,14 @@ def _view_job(state: State, job: JobInfo) -> JobView:
 
 def _gpus_of(job: JobInfo) -> int:
     if job.request is job.spec.request and job.request.has_device_request:
-        # No device can serve it, so it has no size. Count each device as a whole GPU.
-        return WHOLE * sum(task.devices for task in job.request.tasks)
+        return sum(task.devices * _size_asked_for(task) for task in job.request.tasks)
     return job.with_replicas.task.gpus if job.with_replicas else job.gpus
+
+
+def _size_asked_for(task: Task) -> int:
+    """No device can serve this task, so each counts as a whole GPU unless it names a profile."""
+    wish = task.device_request
+    return slice_of("", wish.profile).size if wish and wish.profile else WHOLE
 
 
 def _visible_classes(state: State) -> list[JobClass]:

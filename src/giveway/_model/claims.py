@@ -53,6 +53,11 @@ class DeviceChoice(Struct, frozen=True):
     count: int | None = 1
     """None stands for all that the node offers, which has to be at least one."""
 
+    @property
+    def title(self) -> str:
+        """What a message calls it. A name with a colon first is the scheduler's, and no user's."""
+        return "resources.limits" if self.name.startswith(":") else self.name
+
 
 class AttributeRule(Struct, frozen=True):
     """This rule makes the devices of some choices have the same value of an attribute."""

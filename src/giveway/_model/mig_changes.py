@@ -103,7 +103,7 @@ class MigChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def name(self) -> str:
         """The name of its drain in the calendar."""
-        return f"mig {self.node}"
+        return drain_name(self.node)
 
     @property
     def has_ended(self) -> bool:
@@ -172,3 +172,7 @@ class MigChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
         }[self.step]
         text = f"the MIG layout {self.purpose} ({self.layout_text}) {state}"
         return f"{text}: {self.problem}" if self.problem else text
+
+
+def drain_name(node: str) -> str:
+    return f"mig {node}"

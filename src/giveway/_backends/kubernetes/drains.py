@@ -12,8 +12,10 @@ from giveway._backends.protocol import (
     DrainTargets,
 )
 from giveway._kube.client.api import Api
+from giveway._kube.stored.mig_record import MIG_CHANGE
 from giveway._kube.translate.dra.holdings import list_inventory
 from giveway._kube.translate.maintenance import Window, parse_window
+from giveway._model.mig_changes import drain_name
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import quoted
 from giveway._protocol.status import (
@@ -92,6 +94,8 @@ class Drains:
             nodes = await node_drains.read_nodes(api, node_names)
             before = {each["name"]: _nodes_in(each) for each in calendar}
             undone = await node_drains.remove_windows(api, nodes, name)
+            if not undone:
+                _refuse_mig_drains(calendar, [name] if name else node_names)
             left = {
                 each["name"]: max(0, before.get(each["name"], 0) - _nodes_in(each))
                 for each in undone
@@ -131,6 +135,17 @@ def _refuse_cards(targets: DrainTargets) -> None:
     if targets["cards"]:
         advice = "The device plugin chooses a pod's cards, so name their node, as in n0 or node/7"
         refuse("drain single GPUs", advice)
+
+
+def _refuse_mig_drains(calendar: Sequence[BookingStatus], words: Sequence[str]) -> None:
+    """`status` lists these beside the others, so their names and nodes are tried too."""
+    for each in calendar:
+        for node in each["devices"]:
+            if each["name"] == drain_name(node) and not {node, each["name"]}.isdisjoint(words):
+                raise UserError(
+                    f"{quoted(each['name'])} ends with its change of MIG layout. If that is "
+                    f"broken, end it with: kubectl annotate node {node} {MIG_CHANGE}-"
+                )
 
 
 def _window_of(spec: DrainSpec) -> Window:

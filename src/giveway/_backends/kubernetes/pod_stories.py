@@ -12,7 +12,7 @@ import msgspec
 from giveway._backends.kubernetes import owners
 from giveway._backends.kubernetes.cluster import Cluster
 from giveway._backends.kubernetes.names import Name
-from giveway._backends.kubernetes.pod_gpus import devices_of, gpus_of
+from giveway._backends.kubernetes.pod_gpus import devices_of, gpus_of, is_sized_by_scheduler
 from giveway._backends.kubernetes.published import Published
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
@@ -135,7 +135,8 @@ class Stories:
 
     async def _add_gpus(self, api: Api, story: JobStory, pods: list[Pod]) -> None:
         listed = []
-        if waiting := [pod for pod in pods if pod.spec.resource_claims and not pod.spec.node_name]:
+        unbound = (pod for pod in pods if not pod.spec.node_name)
+        if waiting := list(filter(is_sized_by_scheduler, unbound)):
             ids = {pod.id for pod in pods}
             if len(pods) > 1:
                 ids.add(await self._published.waiting_gang_of(waiting[0]) or "")

@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 import msgspec
 
 from giveway._backends.kubernetes.admission import admitted_as
-from giveway._backends.kubernetes.pod_gpus import gpus_of
+from giveway._backends.kubernetes.pod_gpus import gpus_of, is_sized_by_scheduler
 from giveway._backends.kubernetes.states import LIVE, STATES, end_of, state_of
 from giveway._backends.kubernetes.targets import Target, sweep_id_of
 from giveway._backends.kubernetes.workloads import USER, WorkloadWithPods
@@ -215,12 +215,12 @@ def _deadline_of(work: WorkloadWithPods, report: JobStatus) -> DeadlineStatus | 
 
 
 def _pods_of(work: WorkloadWithPods) -> list[Pod]:
-    """Return the pods that it has at once. Those with claims may differ in what they are given."""
+    """Return the pods that it has at once. Claims and parts may differ from pod to pod."""
     live = [member for member in work.members if not member.is_over]
     pods = [member.pod for member in live or work.attempts.get(work.last_attempt, [])]
     if work.kind != "Job":
         return pods
-    if pods and work.template.spec.resource_claims:
+    if any(map(is_sized_by_scheduler, pods)):
         return pods[-work.pods_at_once :]
     return [work.template] * work.pods_at_once
 

@@ -49,7 +49,7 @@ from giveway._model.decisions import (
 from giveway._model.events import Event, JobUpdated, PersistentState, Stopping, StopRequested
 from giveway._model.job import QuotaClass
 from giveway._model.reasons import BrokenGang, Preempted
-from giveway._model.resources import Binding, Task
+from giveway._model.resources import UNPARTITIONED, Binding, Task
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
 from giveway._service.clock import Clock
@@ -390,6 +390,9 @@ class KubernetesDriver:
             if info.claim_plans:
                 devices = ids_for_record(self.claims.planned_for(info))
                 info.record = replace(info.record, devices=devices)
+            task = bindings[info].task
+            if task.slice != UNPARTITIONED and not (task.claims and task.claims.gpu_count):
+                info.record = replace(info.record, shared_gpus=task.gpus)
             info.assumed_node = bindings[info].node
             self.pods.pending.pop(info, None)
         group = desired.group

@@ -71,7 +71,7 @@ def _unmet_claim(scenario: Scenario, node: NodeInfo, task: Task) -> str | None:
     for choice in claims.choices:
         offered = len(node.spec.offers.get(choice.key, ()))
         if offered < (choice.count or 1):
-            return f"{'too few devices match' if offered else 'no device matches'} {choice.name}"
+            return f"{'too few devices match' if offered else 'no device matches'} {choice.title}"
     free = scenario.free_on(node)
     # What is said below of the empty node is true only if that search came to its end too.
     for room in (free, node.capacity):
@@ -96,5 +96,5 @@ def _short_of(node: NodeInfo, free: Resources, task: Task, copies: int) -> str |
         if all(not each.gpu and (each.device, 1) in each.consumes for each in offers):
             left = sum(free.extended.get(each.device, 0) > 0 for each in offers)
             if left < copies * (choice.count or len(offers)):
-                return choice.name
+                return choice.title
     return None

@@ -224,7 +224,7 @@ def _nothing_offered(
     request: Request, choices: tuple[DeviceChoice, ...], inventory: Inventory
 ) -> NoSuchDevice:
     """A device may match and still not be usable, as when it is tainted."""
-    name = " or ".join(choice.name for choice in choices)
+    name = " or ".join(dict.fromkeys(choice.title for choice in choices))
     if all(choice.count is None for choice in choices):
         wanted = f"a node on which its claim {name} matches devices and all of those are usable"
     else:

@@ -65,6 +65,8 @@ class BindingRecord(Struct, frozen=True, kw_only=True):
     """The thousandths of a GPU that it is charged for those. A shared claim is on one pod."""
     charged_since: float | None = None
     """When that amount last changed, if it has since the pod started."""
+    shared_gpus: int = 0
+    """The thousandths of a GPU that a device plugin's slices or replicas amount to."""
 
 
 class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -99,6 +101,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
     devices: tuple[str, ...] = ()
     claimed_gpus: int = 0
     charged_since: float | None = None
+    shared_gpus: int = 0
 
     @classmethod
     def from_record(cls, record: BindingRecord) -> "StoredBindingRecord":
@@ -127,6 +130,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             devices=record.devices,
             claimed_gpus=record.claimed_gpus,
             charged_since=record.charged_since,
+            shared_gpus=record.shared_gpus,
             reports=record.has_reported,
             saved_on_notice=record.saved_on_notice,
         )
@@ -160,6 +164,7 @@ class StoredBindingRecord(Struct, frozen=True, kw_only=True, omit_defaults=True)
             devices=self.devices,
             claimed_gpus=self.claimed_gpus,
             charged_since=self.charged_since,
+            shared_gpus=self.shared_gpus,
             has_reported=self.reports,
             saved_on_notice=self.saved_on_notice,
         )

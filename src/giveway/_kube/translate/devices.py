@@ -49,6 +49,11 @@ def profile_in(resource: str) -> str:
     return _parse_profile(resource.removeprefix(_MIG_RESOURCE_PREFIX).removesuffix(SHARED_SUFFIX))
 
 
+def resource_of(profile: str) -> str:
+    """Return what a profile's slices go by under the mixed strategy. No resource has a plus."""
+    return _MIG_RESOURCE_PREFIX + profile.replace("+", ".")
+
+
 def _parse_profile(text: str) -> str:
     try:
         return mig.parse_profile(text)

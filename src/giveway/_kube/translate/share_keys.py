@@ -23,6 +23,8 @@ CONTAINER = "gpu-fraction-container-name"
 SHARING_KEYS = (FRACTION, KAI_FRACTION, KAI_MEMORY)
 """Each of these says by itself that a part of a card will do."""
 SIZE_KEYS = (*SHARING_KEYS, MEMORY)
+DEVICE_KEYS = (f"{PREFIX}mig", f"{PREFIX}isolated", f"{PREFIX}shared-gpus")
+"""These say which kind of part will do."""
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SCALES = {"": 1, "%": 100, "m": 1000}

@@ -5,6 +5,7 @@ import urllib.request
 
 import pytest
 
+from tests.backends.submitting.researcher import Researcher
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.mig.manager import (
     CONFIG,
@@ -14,7 +15,7 @@ from tests.drivers.kubernetes.mig.manager import (
     STOCK,
     MigManager,
 )
-from tests.support import eventually, free_port, giveway
+from tests.support import assert_refused, eventually, free_port, giveway
 
 KEY = "giveway.dev/mig-change"
 FLAG = "--mig-config=default/mig-config"
@@ -83,6 +84,7 @@ def test_a_node_is_cut_for_a_pod_through_kills_and_made_whole_by_a_command(clust
     cluster.restart(FLAG)
     pod.waits("Unschedulable", "node n0 is getting a MIG layout")
     assert manager.labels[CONFIG] == "all-disabled"
+    assert json.loads(cluster.giveway("why", "--json", pod.id))["gpus"] == 0.428
 
     cluster.kubelets.let_go("low")
     eventually(lambda: manager.labels.get(STATE) == "pending")
@@ -98,6 +100,7 @@ def test_a_node_is_cut_for_a_pod_through_kills_and_made_whole_by_a_command(clust
 
     manager.plugin_may_start.set()
     pod.runs(on="n0")
+    assert not [each for each in pod.events() if "limit" in each]
     assert change(cluster)["step"] == "done"
     assert [outcome for _, outcome in manager.runs] == ["success"]
     assert manager.cards[0]["3g.40gb"] == 1
@@ -192,6 +195,9 @@ def test_a_stuck_mig_manager_leaves_the_node_drained_until_it_is_restarted(clust
     assert "the device plugin offers other GPUs" in done.stdout
     cluster.warns("so its GPUs stay drained")
     assert "has to end first" in apply(cluster, "--whole").stderr
+    for word in ("mig n0", "n0"):
+        undoing = giveway("drain", "--undo", word, "--kubeconfig", cluster.plane.kubeconfig)
+        assert_refused(undoing, f"kubectl annotate node n0 {KEY}-")
 
     manager.restart()
     reaches(cluster, "reverted")
@@ -243,3 +249,21 @@ def test_what_would_fail_is_called_off_before_any_pod_is_stopped(cluster, add_no
     cluster.warns(f"{KEY} cannot be read")
     assert pod.is_untouched
     assert manager.runs == []
+
+
+@pytest.mark.slow
+def test_run_asks_for_a_slice_by_the_name_that_it_will_have(cluster, add_node):
+    add_node()
+    cluster.set_policy({"a": {}}, mig=QUICK).serve(FLAG)
+    eventually(lambda: (cluster.status() or {}).get("mig", {}).get("nodes"))
+    ann = Researcher(cluster)
+
+    try:
+        [pod] = ann.pods_of(ann.run("--mig", "1g.10gb", "--", "true"))
+        pod.runs(on="n0")
+        [other] = ann.pods_of(ann.run("--mig", "1g.10gb+me", "--", "true"))
+        other.waits("Unschedulable", "1g.10gb+me")
+        limits = other.read()["spec"]["containers"][0]["resources"]["limits"]
+        assert limits == {"nvidia.com/mig-1g.10gb.me": "1"}
+    finally:
+        ann.clear_away()

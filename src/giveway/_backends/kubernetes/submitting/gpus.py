@@ -39,13 +39,21 @@ def gpu_keys(spec: JobSpec) -> dict[str, str]:
 class GpuOrder:
     """This is what the options and the template ask of each GPU, and the means that could do."""
 
-    def __init__(self, spec: JobSpec, template: PodTemplate, means: Collection[Means]) -> None:
+    def __init__(
+        self,
+        spec: JobSpec,
+        template: PodTemplate,
+        means: Collection[Means],
+        mixed_models: Collection[str],
+    ) -> None:
+        """`mixed_models` are those that could be partitioned under the mixed strategy."""
         keys = template.keys | gpu_keys(spec) | template.other_keys
         try:
             self.wish = wish_of(keys)
             self._means = of_models(means, models_of(keys)) or list(means)
         except NotSchedulable as error:
             raise UserError(f"the job's GPU cannot be read: {error}") from None
+        self._could_be_mixed = any(each.model in mixed_models for each in self._means)
         self._stated, self.stated_count = _gpus_in(template)
 
     def best(self, count: int) -> list[Means]:
@@ -63,6 +71,8 @@ class GpuOrder:
         # The job waits for the cluster to grow, which is taken to be with more of the same kind.
         if offered == {""}:
             return "", choices_for([yet_to_come(self._means[0].driver, self.wish)], self.wish)
+        if self.wish.profile and self._could_be_mixed:
+            return devices.resource_of(self.wish.profile), ()
         is_amds = devices.AMD_GPU in offered and devices.NVIDIA_GPU not in offered
         return devices.AMD_GPU if is_amds else devices.NVIDIA_GPU, ()
 

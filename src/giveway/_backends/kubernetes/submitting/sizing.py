@@ -5,7 +5,7 @@ It goes by the status that the scheduler publishes, since few users may list a c
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from giveway._backends.job_options import MOST_NODES
@@ -46,11 +46,12 @@ def size_of(
     supply: Sequence[ModelStatus],
     means: Sequence[Means],
     warnings: list[str],
+    mixed_models: Collection[str] = (),
 ) -> Size:
     """Return the fewest equal pods that the cluster's nodes can hold, unless the job says."""
     named = models_named(spec.gpu_models, [entry["model"] or "" for entry in supply])
     usable = [entry for entry in supply if (entry["model"] or "") in named]
-    order = GpuOrder(spec, template, means)
+    order = GpuOrder(spec, template, means, mixed_models)
     resource, _ = order.how_to_ask(1)
     nodes = _node_sizes(usable, resource, order.best(1))
 

@@ -44,6 +44,7 @@ class _Scheduler(NamedTuple):
     is_led: bool = True
     """It is False only if no scheduler is known to lead."""
     rules: Policy | None = None
+    mixed_models: frozenset[str] = frozenset()
 
 
 class _NoSuchClass(Exception):
@@ -142,7 +143,12 @@ class Submission:
         self, scheduler: _Scheduler, user: str | None, *, names_class: bool = True
     ) -> Manifests:
         size = size_of(
-            self._spec, self._template, scheduler.supply, scheduler.means, self._warnings
+            self._spec,
+            self._template,
+            scheduler.supply,
+            scheduler.means,
+            self._warnings,
+            scheduler.mixed_models,
         )
         return Manifests(
             self._spec,
@@ -181,9 +187,11 @@ class Submission:
             return _Scheduler()
         if not is_led:
             self._warnings.append(f"no Giveway leads in namespace {home}, so the job has to wait.")
-        return _Scheduler(
-            status.get("models", []) if status else [], means, is_led, published.rules
-        )
+        if not status:
+            return _Scheduler([], means, is_led, published.rules)
+        nodes = status.get("mig", {}).get("nodes", ())
+        mixed = frozenset(n["cards"][0]["model"] for n in nodes if n.get("strategy") == "mixed")
+        return _Scheduler(status.get("models", []), means, is_led, published.rules, mixed)
 
     async def _create_whole(self, api: Api, manifests: Manifests, scheduler: _Scheduler) -> None:
         """Create all the objects. After any failure, Ctrl-C included, take back what was made."""

@@ -112,7 +112,10 @@ def pending_statuses(driver: KubernetesDriver) -> dict[PodInfo, PendingStatus]:
                 view, job_id in short_of_nodes, has_exempt_services, now, driver.loop.date_ahead
             )
             nominated_nodes |= _nominated_nodes(driver, view)
-        statuses[info] = by_job[job_id]._replace(nominated_node=nominated_nodes.get(info, ""))
+        status = by_job[job_id]._replace(nominated_node=nominated_nodes.get(info, ""))
+        if status.reason == _UNSCHEDULABLE and (way := info.way_to_more_gpus):
+            status = status._replace(kind=status.kind + way, message=f"{status.message} {way}")
+        statuses[info] = status
     return statuses
 
 
@@ -154,7 +157,7 @@ def _job_status(
         condition_reason = _WAITING_FOR_VICTIMS
     else:
         condition_reason = _HELD_BY_POLICY
-        if not isinstance(reason, HELD_BY_POLICY):
+        if not isinstance(reason, (*HELD_BY_POLICY, AwaitingLayout)):
             message += _NODES_WOULD_NOT_HELP
     return PendingStatus(condition_reason, kind, f"{message}.")
 

@@ -60,6 +60,8 @@ class PodInfo:
     not_schedulable: NotSchedulable | None = None
     """Why it cannot be queued, as far as the pod itself shows."""
     warnings: tuple[str, ...] = ()
+    way_to_more_gpus: str = ""
+    """What to tell it while it fits no node, if it could have other GPUs by asking otherwise."""
     snoozed_until: float = 0.0
     steering: Steering = NO_STEERING
     """If one of these keys cannot be read, they stay as they were, but for a cancellation."""

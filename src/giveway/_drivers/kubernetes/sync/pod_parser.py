@@ -87,6 +87,7 @@ class PodParser:
         label_refs: set[LabelRef] = set()
         info.not_schedulable = None
         info.warnings = ()
+        info.way_to_more_gpus = ""
         info.disruption = None
         info.managed = self._is_managed(info.pod, lister)
         if info.group is None:
@@ -178,9 +179,11 @@ class PodParser:
             info.not_schedulable = info.not_schedulable or error.with_traceback(None)
 
     def _review_share(self, info: PodInfo, task: Task, lister: Lister) -> None:
+        keys, means = _keys_of(info), self.claims.means
         try:
-            advice = pod_shares.review(info, task, _keys_of(info), self.claims.means, lister)
-            info.warnings += tuple(advice)
+            info.warnings += tuple(pod_shares.review(info, task, keys, means, lister))
+            if self.claims.has_classes:
+                info.way_to_more_gpus = pod_shares.way_to_more_gpus(info, task, keys, means, lister)
         except NotSchedulable as error:
             info.not_schedulable = error.with_traceback(None)
 

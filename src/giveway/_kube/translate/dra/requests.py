@@ -183,7 +183,7 @@ def _refuse_obstacles(choices: list[_Choice]) -> None:
         if matching.outlook is BEING_EVALUATED or not (
             is_passed_over or any(has_devices[:position])
         ):
-            message = one_line(f"the request {choice.name} {obstacle.text}")
+            message = one_line(f"the request {choice.title} {obstacle.text}")
             raise NotSchedulable(obstacle.reason, message if message[-1] == "'" else f"{message}.")
 
 

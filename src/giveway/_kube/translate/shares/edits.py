@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from giveway._kube.objects.core import Container, Pod
 from giveway._kube.objects.quantity import units
 from giveway._kube.translate import share_keys
-from giveway._kube.translate.devices import NVIDIA_GPU, is_gpu
+from giveway._kube.translate.devices import NVIDIA_GPU, is_gpu, profile_in
 from giveway._kube.translate.gpu_request import wish_of
 from giveway._kube.translate.keys import PREFIX, Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._kube.translate.share_keys import Share
 from giveway._kube.translate.shares.claims import CLAIM_NAME, choices_for, template_for
-from giveway._kube.translate.shares.means import Means, best_means
+from giveway._kube.translate.shares.means import Means, best_means, driver_of
 from giveway._model.resources import WHOLE, DeviceRequest, SharingMode
 from giveway._protocol.errors import suggest
 from giveway._protocol.quoting import quoted
@@ -27,9 +27,9 @@ from giveway._protocol.units import count_of
 _HAMI_MEMORY = "nvidia.com/gpumem"
 _HAMI_PERCENTAGES = ("nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
 HAMI_RESOURCES = (_HAMI_MEMORY, *_HAMI_PERCENTAGES)
+_LIKELY_BYTES = 1 << 24
 
 _SHARED = f"{PREFIX}shared-gpus"
-_KEYS_ON_SHARING = (_SHARED, f"{PREFIX}isolated", f"{PREFIX}mig")
 
 Json = dict[str, Any]
 
@@ -53,7 +53,8 @@ def refuse_hami(pod: Pod, keys: Keys, means: Collection[Means]) -> None:
     named = [name for name in HAMI_RESOURCES if any(name in own for own in users.values())]
     annotations = _opting_in(keys)
     if memory := max(own.get(_HAMI_MEMORY, 0) for own in users.values()):
-        annotations[share_keys.MEMORY] = f"{memory}Mi"
+        # HAMi counts MiB, so Kubernetes has made bytes of an amount that was given a unit.
+        annotations[share_keys.MEMORY] = f"{memory >> 20 if memory >= _LIKELY_BYTES else memory}Mi"
     if percent := max(own.get(name, 0) for own in users.values() for name in _HAMI_PERCENTAGES):
         annotations[share_keys.FRACTION] = f"{min(percent, 100)}%"
     counts = _gpu_counts(pod) | {name: own.get(NVIDIA_GPU, 1) for name, own in users.items()}
@@ -71,6 +72,25 @@ def without_a_gpu(pod: Pod, keys: Keys, share: Share, means: Collection[Means]) 
     annotations = _opting_in(keys) if share.is_only_a_minimum else {}
     edit = _edit(pod, _goal(counts, keys, annotations, means))
     return f"the pod has {share.key} but asks for no GPU, and a scheduler cannot add one. {edit}"
+
+
+def way_to_claimed_gpus(pod: Pod, keys: Keys, means: Collection[Means]) -> str:
+    """Tell a pod of a DRA driver's GPUs that would do, but that its resource cannot get it."""
+    [resource] = gpus_in(requests_of(pod))
+    counts = _gpu_counts(pod)
+    profile = profile_in(resource)
+    goal = _goal(
+        counts,
+        keys,
+        {f"{PREFIX}mig": profile} if profile else {},
+        [each for each in means if each.driver == driver_of(resource)],
+    )
+    if not goal.means or any(each.resource == resource for each in goal.means):
+        return ""
+    words = f"A DRA driver has GPUs that would do, but no DeviceClass gives them as {resource}."
+    if sum(each.name in counts for each in pod.spec.containers) > 1:
+        return f"{words} Give each container a claim in its place."  # They would share one.
+    return f"{words} {_edit(pod, _shortest(goal))}"
 
 
 def check_request(
@@ -121,7 +141,7 @@ def _shortest(goal: _Goal) -> _Goal:
 
 
 def _opting_in(keys: Keys) -> dict[str, str]:
-    return {_SHARED: "true"} if keys.keys().isdisjoint(_KEYS_ON_SHARING) else {}
+    return {_SHARED: "true"} if keys.keys().isdisjoint(share_keys.DEVICE_KEYS) else {}
 
 
 def _goal(

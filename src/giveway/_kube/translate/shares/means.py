@@ -69,6 +69,11 @@ def of_models(means: Collection[Means], names: Collection[str]) -> list[Means]:
     return [each for each in means if each.model in models]
 
 
+def driver_of(resource: str) -> str:
+    """Return the DRA driver of the GPUs that a device plugin has as this resource."""
+    return AMD_DRIVER if resource == AMD_GPU else NVIDIA_DRIVER
+
+
 def yet_to_come(driver: str, wish: DeviceRequest) -> Means:
     """Return the means by which a DRA driver would offer a profile, or a card, that it lacks."""
     card = Means("", SharingMode.WHOLE, WHOLE, wish.memory, 1, "", "", driver, driver)

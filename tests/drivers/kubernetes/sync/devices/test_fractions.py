@@ -15,7 +15,7 @@ from tests.drivers.kubernetes.harness.kubectl import kubectl
 from tests.drivers.kubernetes.harness.kubelets import GPU
 from tests.drivers.kubernetes.sync.test_sharing import H100, described
 from tests.manual.test_moving import MUTATING
-from tests.support import eventually
+from tests.support import assert_refused, eventually, giveway
 
 SLICED = described(product="NVIDIA-L4-SHARED", count=2, replicas=4, memory=24000)
 MIXED = described("mixed", product=H100, count=2, memory=81559)
@@ -73,6 +73,10 @@ def has_published(cluster, *words):
     eventually(lambda: all(word in table() for word in words), table)
 
 
+def gpus_told(cluster, pod):
+    return json.loads(cluster.giveway("why", "--json", pod.id))["gpus"]
+
+
 def taken_by(dra, pod):
     results = [each for claim in dra.claims_of(pod) for each in results_of(claim)]
     return [(each["device"], each.get("consumedCapacity")) for each in results]
@@ -93,6 +97,9 @@ def test_with_a_device_plugin_each_edit_makes_a_pod_start_on_its_share(cluster):
     hami = after_its_edit(cluster, hami, "Unsupported", "gpumem and nvidia.com/gpucores")
     assert limits_of(hami) == {"main": {LARGE: "1"}}
     is_charged(cluster, 0.82)
+    assert [gpus_told(cluster, pod) for pod in (quarter, by_memory, hami)] == [0.25, 0.142, 0.428]
+    with_a_unit = cluster.submit("unit", asks={"nvidia.com/gpumem": "3Gi"})
+    with_a_unit.waits("Unsupported", '"3072Mi"').delete()
 
     keys = {
         "gpu-memory": "2000",
@@ -177,6 +184,18 @@ def test_with_only_claims_run_writes_one_and_so_does_an_edit(dra):
         is_charged(cluster, 4.712)
         assert "ResourceClaimTemplate" in (told := cluster.giveway("why", f"{kai.namespace}/kai"))
         assert told.count("{") == told.count("}")
+
+        # These stay Unschedulable, as an autoscaler may add a node that has a device plugin.
+        gang[0].ends()
+        by_claim = "Unschedulable", "no DeviceClass gives them as nvidia.com/"
+        plain = after_its_edit(cluster, manifest("plain", gpus=2), *by_claim)
+        assert (len(dra.devices_of(plain)), limits_of(plain)) == (2, {"main": {}})
+        part.ends()
+        named = after_its_edit(cluster, manifest("named", asks={SMALL: "1"}), *by_claim)
+        assert "mig-1g10gb" in dra.devices_of(named)[0]
+        assert not named.events("Advice")
+        planning = giveway("mig-plan", "--kubeconfig", cluster.plane.kubeconfig)
+        assert_refused(planning, "not a DRA driver")
     finally:
         ann.clear_away()
 
@@ -206,6 +225,8 @@ def test_with_the_gates_on_a_pod_starts_as_it_is_written(alpha_dra):
     half.goes()
     assert quarter.is_untouched
     is_charged(cluster, 1.285)
+    three = submit("three", {"gpu-fraction": "0.25", "gpu-fraction-num-devices": "3"})
+    three.waits("Unschedulable", "resources.limits")
 
 
 def test_the_admission_policy_names_the_resource_that_the_scheduler_would(alpha_dra):

@@ -6,19 +6,18 @@ from giveway._drivers.kubernetes.sync.devices.fleet_means import FleetMeans
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.core import Pod
+from giveway._kube.objects.dra import DEVICE_CLASSES
 from giveway._kube.translate.dra import extended
 from giveway._kube.translate.dra.extended import Choices
-from giveway._kube.translate.keys import PREFIX, Keys
+from giveway._kube.translate.keys import Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.resources import gpus_in, requests_of
-from giveway._kube.translate.share_keys import Share, remarks_on, share_of
+from giveway._kube.translate.share_keys import DEVICE_KEYS, Share, remarks_on, share_of
 from giveway._kube.translate.shares import edits
 from giveway._kube.translate.shares.claims import CLAIM_NAME, choices_for
-from giveway._kube.translate.shares.means import Means, best_means
+from giveway._kube.translate.shares.means import Means, best_means, driver_of
 from giveway._model.constraints import Constraints
 from giveway._model.resources import SharingMode, Task
-
-_KEYS_OF_A_DEVICE = (f"{PREFIX}mig", f"{PREFIX}isolated", f"{PREFIX}shared-gpus")
 
 
 def gpu_choices_of(info: PodInfo, fleet: FleetMeans, lister: Lister) -> Choices:
@@ -72,6 +71,21 @@ def review(
         yield f"the pod asks for no GPU, so it gets none, whatever {key} says."
 
 
+def way_to_more_gpus(
+    info: PodInfo, task: Task, keys: Keys, fleet: FleetMeans, lister: Lister
+) -> str:
+    """Return the edit that would open a DRA driver's GPUs to a pod that `review` has passed."""
+    if not task.devices or info.gpu_choices:
+        return ""
+    [resource] = gpus_in(requests_of(info.pod))
+    # Whoever asks for the means is read again whenever a node changes, so most pods do not.
+    if extended.class_of(resource, lister) or not lister.get(
+        DEVICE_CLASSES, "", driver_of(resource)
+    ):
+        return ""
+    return edits.way_to_claimed_gpus(info.pod, keys, _means_for(task, info, fleet, lister))
+
+
 def _means_for(task: Task, info: PodInfo, fleet: FleetMeans, lister: Lister) -> list[Means]:
     models = info.attributes.models if info.attributes else ()
     return fleet.find(lister, (task.constraints or Constraints()).nodes, models)
@@ -94,6 +108,4 @@ def _is_meant_for(info: PodInfo, share: Share) -> bool:
 
 def _key_of_a_device(pod: Pod) -> str | None:
     keys = pod.metadata.keys
-    return next(
-        (key for key in _KEYS_OF_A_DEVICE if keys.get(key, "false").lower() != "false"), None
-    )
+    return next((key for key in DEVICE_KEYS if keys.get(key, "false").lower() != "false"), None)
