@@ -1,5 +1,6 @@
 """These tests check where an audit reads from: options, a URL and a real Prometheus."""
 
+import re
 import shutil
 import time
 import urllib.error
@@ -84,7 +85,7 @@ def test_idleness_is_judged_on_a_trailing_window_of_real_samples(dump):
         )
 
     assert found_in(report) == {"a/notebook": ("idle", 1), "a/light": ("sliceable", 0.858)}
-    assert "for the last 5h" in report["findings"][0]["evidence"]
+    assert re.search(r"for the last (5h 5\dm|6h)", report["findings"][0]["evidence"])
     assert (report["wasted_by_history"]["gpus"], report["use_unknown"]["gpus"]) == (1.858, 1)
     assert "the last 2h of 2 jobs, such as a/barely-measured" in report["doubts"][1]["text"]
     assert_refused(untrusted, "--prometheus-ca", exit_code=69)

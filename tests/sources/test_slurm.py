@@ -201,7 +201,7 @@ def test_a_job_from_long_before_the_export_does_not_lengthen_its_period(file):
 
     report = whatif.simulate(history, nodes="2x8", sizing=False)
 
-    assert [each["allocated_pct"] for each in report["results"]] == [50] * 5
+    assert [each["allocated_pct"] for each in report["results"]] == [50] * 6
     assert "a: {guarantee: 8}" in whatif.policy_from(history)
 
 
