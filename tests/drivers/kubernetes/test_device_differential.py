@@ -25,6 +25,7 @@ from tests.drivers.kubernetes.harness.device_rules import (
     Rules,
     ways_of,
 )
+from tests.drivers.kubernetes.harness.devices import GPU_DRIVER
 from tests.support import eventually
 
 FIRST_SEED = int(os.environ.get("GIVEWAY_TEST_SEED", 0))
@@ -37,6 +38,7 @@ LATER_ALL = "All, in an alternative after the first, is mixed up with another"
 """Its selectors' verdicts are cached for the alternative before, and it goes on with the first."""
 NOT_LOCAL = "a device that several nodes can reach"
 MIXED_MODELS = "cards of two models, asked for as a resource"
+BOTH_WAYS = "GPUs both as a resource and through a shared claim"
 
 
 class Case(NamedTuple):
@@ -111,7 +113,7 @@ class Trials:
         return sorted(set(faults))
 
     def _cards(self, outcome):
-        cards = (r for r in _results(outcome) if r["driver"] == devices.GPU_DRIVER)
+        cards = (r for r in _results(outcome) if r["driver"] == GPU_DRIVER)
         return [self._rules.devices[id_of(result)] for result in cards]
 
     def excuse(self, case, theirs):
@@ -124,6 +126,10 @@ class Trials:
             return LATER_ALL
         if not all(self._rules.devices[id_of(result)]["node"] for result in _results(theirs)):
             return NOT_LOCAL
+        held = (claim for resident in self.residents for claim in resident.claims)
+        joined = (r for c in held if c["metadata"]["name"] in case.joins for r in results_of(c))
+        if case.gpus and any(r["driver"] == GPU_DRIVER and "adminAccess" not in r for r in joined):
+            return BOTH_WAYS
         models = {card["attributes"]["productName"]["string"] for card in self._cards(theirs)}
         return MIXED_MODELS if case.gpus and len(models) > 1 else None
 
