@@ -79,16 +79,18 @@ PATCHES = {
     "with-immunity": (JobInfo, "is_shielded_from_equals", lambda job, _: job.started_starving),
     "with-later-overdue": (JobInfo, "starving_at", overdue_later_for_each_preemption),
 }
-SLURM = {"slurm": None, "slurm-exact-limits": 1, "slurm-loose-limits": 3}
-"""Venus has no time limits. These give each job one, of so many times its duration."""
+SLURM = ["slurm", "slurm-youngest", "slurm+limits", "slurm-youngest+limits"]
+LIMIT_PER_DURATION = 3
+"""Venus has no time limits. With +limits, each job has one of so many times its duration."""
 
 
-def add_time_limits(path, factor):
+def add_time_limits(path):
     rows = list(csv.DictReader(path.read_text().splitlines()))
     with path.open("w", newline="") as file:
         writer = csv.DictWriter(file, [*rows[0], "time_limit"])
         writer.writeheader()
-        writer.writerows(row | {"time_limit": factor * float(row["duration"])} for row in rows)
+        for row in rows:
+            writer.writerow(row | {"time_limit": LIMIT_PER_DURATION * float(row["duration"])})
 
 
 def run_tool(folder, name, *words):
@@ -107,9 +109,9 @@ def replay(folder, variant, draw):
             stack.enter_context(mock.patch.object(*PATCHES[variant], create=True))
         words = ["simulate", jobs, "--nodes", nodes, "--policy", policy, "--runs", runs]
         if variant in SLURM:
-            words += ["--baseline", "slurm"]
-        if factor := SLURM.get(variant):
-            add_time_limits(jobs, factor)
+            words += ["--baseline", variant.removesuffix("+limits")]
+        if variant.endswith("+limits"):
+            add_time_limits(jobs)
         stack.enter_context(mock.patch.object(sys, "argv", ["giveway", *map(str, words)]))
         with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SystemExit):
             giveway()
@@ -126,7 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--draws", default="_abc")
-    variants = POLICIES | PATCHES | SLURM
+    variants = [*POLICIES, *PATCHES, *SLURM]
     parser.add_argument("--variants", nargs="+", default=["default"], choices=variants)
     options = parser.parse_args()
     print(f"| | {' | '.join(FIGURES)} |")

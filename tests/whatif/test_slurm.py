@@ -8,6 +8,7 @@ from giveway import whatif
 from tests.support import giveway
 from tests.whatif.test_comparison import BLOCKED, HEADER, TIERS
 
+SLURMS = ["slurm", "slurm-youngest"]
 SACCT = """\
 JobID|User|Account|QOS|State|Submit|Start|End|Timelimit|AllocTRES
 1|ana|lab|low|COMPLETED|2026-01-05T00:00:00|2026-01-05T00:00:00|2026-01-05T01:23:20|02:00:00|gres/gpu=8,node=1
@@ -27,7 +28,8 @@ def paragraph(report, start):
 def test_slurms_own_history_is_told_what_its_settings_would_gain(file):
     report = whatif.simulate(file(SACCT), nodes="1x8", tier_of=TIERS)
 
-    assert names(report) == ["giveway", "actual", "priority", "pooled", "fifo", "slurm"]
+    assert names(report) == ["giveway", "actual", "priority", "pooled", "fifo", *SLURMS]
+    assert report["slurm"]["baseline"] == "slurm"
     steps = [report["slurm"][key]["all"] for key in ("from_today", "to_policy")]
     # The other job is done after 100 s. Slurm keeps the victim out for 121, and then until a pass.
     assert [(each["mean_before_s"], each["mean_after_s"]) for each in steps] == [
@@ -53,6 +55,7 @@ def test_it_is_replayed_for_other_histories_only_on_request(file):
     done = giveway("simulate", file(BLOCKED), "--nodes", "1x8", "--compare-slurm", "--no-sizing")
 
     assert "Slurm alone" in done.stdout
+    assert "slurm-youngest" not in done.stdout, "nothing is preempted"
     assert "would hardly change the mean delay" in " ".join(done.stdout.split())
 
 
@@ -72,6 +75,18 @@ def test_it_says_so_when_giveway_does_worse_or_better(file):
     assert "Better off under Slurm, on average: the standard tier" in worse
     late = "a,experiment,0,9000,8\nb,standard,8900,100,8"
     assert "a shorter mean delay" in verdict(late, "{}")
+
+
+def test_giveway_is_compared_with_the_better_order_of_victims(file):
+    rows = "old,experiment,0,9000,4\nnew,experiment,5000,9000,4\nurgent,critical,5100,200,4"
+    history = file(f"job,tier,submit,duration,gpus\n{rows}")
+
+    report = whatif.simulate(history, nodes="1x8", compare_slurm=True)
+
+    means = {result["scheduler"]: result["delay_s"]["mean"] for result in report["results"]}
+    assert means["slurm"] - means["slurm-youngest"] == pytest.approx(5000 / 3, abs=0.1)
+    assert report["slurm"]["to_policy"]["all"]["mean_before_s"] == means["slurm-youngest"]
+    assert "preempt_youngest_first" in paragraph(report, "Slurm alone")
 
 
 def test_no_gain_is_stated_if_it_is_in_doubt(file):

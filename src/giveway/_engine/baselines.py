@@ -37,12 +37,14 @@ class BaselineName(StrEnum):
     """The policy's tiers, quotas and reservations apply, but a job preempts at once."""
     SLURM = "slurm"
     """Slurm, with the settings that come nearest to the policy."""
+    SLURM_YOUNGEST = "slurm-youngest"
+    """The same with preempt_youngest_first, which loses less work, but not by order of tier."""
 
 
 def baseline(name: BaselineName, policy: Policy, owners: Mapping[str, str]) -> Scheduler:
     """Make a baseline. `owners` gives the team that owns each node, for those that have one."""
-    if name is BaselineName.SLURM:
-        return SlurmScheduler(policy)
+    if name in (BaselineName.SLURM, BaselineName.SLURM_YOUNGEST):
+        return SlurmScheduler(policy, youngest_first=name is BaselineName.SLURM_YOUNGEST)
     if name is not BaselineName.PRIORITY:
         return ArrivalOrderScheduler(name, owners)
     at_once = PreemptionPolicy(_cost_by_tier_and_age, why_wait=lambda *_: None)

@@ -41,15 +41,15 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
-from giveway.whatif._changes import Changes, compare_delays
+from giveway.whatif._changes import Changes, compare_delays, mean_delays
 from giveway.whatif._doubts import Evidence, find_doubts, outgrows
-from giveway.whatif._schedulers import ACTUAL, BUILT_IN, SLURM
+from giveway.whatif._schedulers import ACTUAL, BUILT_IN, SLURM, SLURM_YOUNGEST, SLURMS
 from giveway.whatif._sizing import FleetTrial, SearchEnd, Sizing, mean_demand, smallest_fleet
 
 MAX_JOBS_SIZED_BY_DEFAULT = 5000
 _HOUR = 3600
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
-_SLURM_IS_TAKEN = "a policy is named slurm, like the baseline. To replay both, rename its file."
+_SLURM_IS_TAKEN = "a policy is named like a model of Slurm. To replay both, rename its file."
 
 StartProgress = Callable[[str, int], Callable[[], object]]
 """It is given a replay's title and number of jobs, and returns what to call as each finishes."""
@@ -92,8 +92,10 @@ class SmallestFleet(msgspec.Struct):
 
 
 class SlurmComparison(msgspec.Struct):
-    """This is where the `slurm` baseline stands. Its fields are report keys."""
+    """This is where Slurm stands, set up from a policy. Its fields are report keys."""
 
+    baseline: str
+    """The model of Slurm that has the shorter mean delay."""
     policy: str
     """The policy that its settings are made from."""
     jobs_without_time_limit: int
@@ -147,9 +149,10 @@ class Comparison:
 
         self._has_calendar = any(map(has_calendar, self._scenarios.values()))
         self.names = [*policies, *filter(self._applies, BUILT_IN)]
+        self._is_slurm_taken = not policies.keys().isdisjoint(SLURMS)
         if self._wants_slurm():
-            if SLURM not in policies:
-                self.names.append(SLURM)
+            if not self._is_slurm_taken:
+                self.names += SLURMS
             elif options.compare_slurm:
                 raise UserError(f"--compare-slurm: {_SLURM_IS_TAKEN}")
         if options.today and options.today not in self.names:
@@ -166,7 +169,7 @@ class Comparison:
         scenario = self._scenario_for(name)
         if name == ACTUAL:
             self._outcomes[name] = self._actual(scenario)
-        else:
+        elif not self._would_repeat_slurm(name):
             self._outcomes[name] = self._replay(name, scenario, math.inf, log)
 
     def find_smallest_fleets(self, is_wanted: bool | None) -> None:
@@ -208,7 +211,7 @@ class Comparison:
                 "notes": [*self._notes_on_inputs(), *self._notes_on_results(results)],
             }
         )
-        if SLURM in self._outcomes and SLURM not in self._scenarios:
+        if self._outcomes.keys() & SLURMS and not self._is_slurm_taken:
             report["slurm"] = msgspec.to_builtins(self._slurm_section(today))
 
         about_jobs = [*self._first_scenario.assumptions, *self._history.assumptions]
@@ -231,7 +234,13 @@ class Comparison:
         options = self._options
         if options.compare_slurm is not None:
             return options.compare_slurm
-        return options.today == SLURM or self._history.format.startswith("sacct")
+        return options.today in SLURMS or self._history.format.startswith("sacct")
+
+    def _would_repeat_slurm(self, name: str) -> bool:
+        """The order of victims makes no difference if there are none."""
+        if name != SLURM_YOUNGEST or name == self._options.today or self._is_slurm_taken:
+            return False
+        return SLURM in self._outcomes and not any(self._outcomes[SLURM].preemptions or ())
 
     def _scenario_for(self, name: str) -> Scenario:
         return self._scenarios.get(name, self._first_scenario)
@@ -356,14 +365,16 @@ class Comparison:
         return compare_delays(before.delays, after.delays, self._evaluator.groups, jobs)
 
     def _slurm_section(self, today: str | None) -> SlurmComparison:
-        policy, outcome = self.names[0], self._outcomes[SLURM]
+        replayed = [name for name in SLURMS if name in self._outcomes]
+        first, last = mean_delays(*(self._outcomes[replayed[end]].delays for end in (0, -1)))
+        name = replayed[-1] if (last or 0) < (first or 0) else replayed[0]
+        policy, outcome = self.names[0], self._outcomes[name]
         unlimited = sum(not traced.job.time_limit for traced in self._first_scenario.jobs)
         return SlurmComparison(
+            baseline=name,
             policy=policy,
             jobs_without_time_limit=unlimited,
-            from_today=None
-            if today in (None, SLURM, policy)
-            else self._changes_from_today(outcome),
+            from_today=None if today in (None, name, policy) else self._changes_from_today(outcome),
             to_policy=self._changes(outcome, self._outcomes[policy]) if today else None,
         )
 
@@ -411,7 +422,7 @@ class Comparison:
         for model in self._options.prices:
             if model != "default" and not models_named([model], self._fleet.models):
                 yield f"no GPU is of model '{model}', so its price is not used."
-        if SLURM in self._scenarios and self._wants_slurm():
+        if self._is_slurm_taken and self._wants_slurm():
             yield _SLURM_IS_TAKEN
         if BaselineName.PARTITIONED in self._outcomes and not self._fleet.owners:
             yield "no node has an owner, so partitioned is the same as pooled."

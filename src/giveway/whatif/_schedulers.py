@@ -12,8 +12,10 @@ ONLY_POLICY = "giveway"
 DEFAULT_POLICY = "default"
 """`--policy` takes this name for the built-in policy."""
 SLURM = str(BaselineName.SLURM)
-"""This baseline is not always replayed, and a policy may have its name."""
-BUILT_IN = (ACTUAL, *(str(name) for name in reversed(BaselineName) if name != SLURM))
+SLURM_YOUNGEST = str(BaselineName.SLURM_YOUNGEST)
+SLURMS = (SLURM, SLURM_YOUNGEST)
+"""These baselines are not always replayed, and a policy may have the name of one."""
+BUILT_IN = (ACTUAL, *(str(name) for name in reversed(BaselineName) if name not in SLURMS))
 """Policies are always compared with these, in the order of the report's columns."""
 
 DESCRIPTIONS = {
@@ -31,12 +33,13 @@ DESCRIPTIONS = {
         "a model of Slurm with multifactor priority, backfill and preemption by QOS, set up as "
         "near to the policy as it can be"
     ),
+    SLURM_YOUNGEST: "that model of Slurm with SchedulerParameters=preempt_youngest_first",
 }
 
 
 def is_built_in(name: str, report: Mapping[str, Any]) -> bool:
     """Return whether a report's scheduler is other than a policy."""
-    return name in BUILT_IN or (name == SLURM and "slurm" in report)
+    return name in BUILT_IN or (name in SLURMS and "slurm" in report)
 
 
 def policy_name(name: str) -> str:

@@ -7,7 +7,7 @@ from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._protocol.units import count_of, show_duration
 from giveway.whatif._changes import NOTICEABLE_SECONDS
 from giveway.whatif._losers import Report, list_losers
-from giveway.whatif._schedulers import ACTUAL, SLURM, policy_name
+from giveway.whatif._schedulers import ACTUAL, SLURM_YOUNGEST, policy_name
 
 _NOTICEABLE_PART = 0.1
 """The model is not exact, so two mean delays that differ by less than this part count as equal."""
@@ -57,7 +57,7 @@ def describe_slurm(report: Report) -> list[str]:
             f"Under Slurm, {count_of(stranded, 'job')} would not finish{cause}. So its delays show "
             "no fair gain or loss."
         ]
-    steps = (_describe_settings(section["from_today"], report), _describe_scheduler(report))
+    steps = (_describe_first_step(section["from_today"], report), _describe_second_step(report))
     return list(filter(None, map(" ".join, steps)))
 
 
@@ -71,13 +71,19 @@ def slurm_rows(report: Report) -> Iterator[StepsRow]:
         yield StepsRow(title, from_today.get(title), step)
 
 
+def _settings(report: Report) -> str:
+    is_youngest = report["slurm"]["baseline"] == SLURM_YOUNGEST
+    more = " and SchedulerParameters=preempt_youngest_first" if is_youngest else ""
+    return f"the settings from `giveway export slurm`{more}"
+
+
 def slurm_assumptions(report: Report) -> Iterator[str]:
     if not (section := report.get("slurm")):
         return
     yield (
-        "The column slurm is a model of Slurm, with every node in one partition and the settings "
-        "that `giveway export slurm` prints. Jobs save as they do under Giveway, which on Slurm "
-        "takes a few #SBATCH lines. The model has no reservations."
+        f"Slurm is the model {section['baseline']}, with {_settings(report)}. It has every "
+        "node in one partition, and no reservations. Jobs save as they do under Giveway, which on "
+        "Slurm takes a few #SBATCH lines."
     )
     if unlimited := section["jobs_without_time_limit"]:
         yield (
@@ -87,7 +93,7 @@ def slurm_assumptions(report: Report) -> Iterator[str]:
         )
 
 
-def _describe_settings(changes: Report | None, report: Report) -> Iterator[str]:
+def _describe_first_step(changes: Report | None, report: Report) -> Iterator[str]:
     if not changes:
         return
     step = _step(changes["all"])
@@ -96,7 +102,7 @@ def _describe_settings(changes: Report | None, report: Report) -> Iterator[str]:
     else:
         verdict = f"would {'lengthen' if step.is_noticeable else 'hardly change'} the mean delay"
     yield (
-        f"Slurm alone, with the settings from `giveway export slurm`, {verdict}: "
+        f"Slurm alone, with {_settings(report)}, {verdict}: "
         f"{show_duration(step.after)}, against {show_duration(step.before)} today."
     )
     yield from _describe_highest_tier(changes)
@@ -106,7 +112,7 @@ def _describe_settings(changes: Report | None, report: Report) -> Iterator[str]:
         yield "Outages and partitions are not replayed, so the settings may earn less than that."
 
 
-def _describe_scheduler(report: Report) -> Iterator[str]:
+def _describe_second_step(report: Report) -> Iterator[str]:
     name, changes = report["slurm"]["policy"], report["slurm"]["to_policy"]
     step = _step(changes["all"])
     if step.is_gain:
@@ -121,7 +127,8 @@ def _describe_scheduler(report: Report) -> Iterator[str]:
         f"{show_duration(step.before)}."
     )
     yield from _describe_highest_tier(changes)
-    ours, theirs = (_result(report, each)["redone_work_pct"] for each in (name, SLURM))
+    both = (name, report["slurm"]["baseline"])
+    ours, theirs = (_result(report, each)["redone_work_pct"] for each in both)
     if ours or theirs:
         yield f"{ours:.2f}% of the work would be redone, against {theirs:.2f}%."
     if losers := list_losers(changes):
@@ -153,5 +160,5 @@ def _result(report: Report, name: str) -> Report:
 
 
 def _unfinished(report: Report) -> int:
-    result = _result(report, SLURM)
+    result = _result(report, report["slurm"]["baseline"])
     return int(result["jobs"] - result["finished"])

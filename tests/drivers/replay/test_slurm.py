@@ -87,6 +87,15 @@ def test_the_lowest_tier_is_preempted_and_no_job_that_is_not_in_the_way(scenario
     assert sorted([len(played["low1"]), len(played["low2"])]) == [1, 2]
 
 
+def test_youngest_first_takes_no_account_of_the_victims_tiers(scenario):
+    rows = "low,0,5000,4,experiment mid,500,5000,4,standard high,1000,10,4,critical"
+    loaded = scenario(f"{HEADER},tier {rows}")
+
+    played = Simulation(loaded, baseline(BaselineName.SLURM_YOUNGEST, loaded.policy, {})).run()
+
+    assert [sim.job.id for sim in played if len(sim.runs) > 1] == ["mid"]
+
+
 def test_nothing_is_preempted_by_its_own_tier_or_if_the_policy_forbids_it(scenario):
     jobs = f"{HEADER},tier a,0,5000,8,standard b,1000,10,8,"
 

@@ -80,6 +80,7 @@ class SlurmJob:
     """The nodes that it last preempted others for."""
 
     attempt: int = 0
+    started_at: float = -math.inf
     placement: Placement = ()
     nodes: NodeSet = 0
     ends_by: float = math.inf

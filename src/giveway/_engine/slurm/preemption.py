@@ -3,6 +3,7 @@
 Slurm does not weigh the work that a victim would lose, nor whether it can save.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from giveway._engine.cluster.resources import Resources
@@ -18,14 +19,23 @@ class Eviction(NamedTuple):
     victims: list[SlurmJob]
 
 
-def find_victims(fleet: Nodes, shape: Shape, allowed: NodeSet) -> Eviction:
+def by_qos_and_size(job: SlurmJob) -> tuple[float, ...]:
+    """This is Slurm's usual order of victims. Of jobs that are alike, the oldest goes first."""
+    return job.qos_priority, job.nodes.bit_count(), job.number
+
+
+def by_youngest(job: SlurmJob) -> tuple[float, ...]:
+    """This is the order under preempt_youngest_first, in which a job's QOS plays no part."""
+    return -job.started_at, job.number
+
+
+def find_victims(
+    fleet: Nodes, shape: Shape, allowed: NodeSet, order: Callable[[SlurmJob], tuple[float, ...]]
+) -> Eviction:
     """Find whom to preempt, for a job that is known to fit on the allowed nodes by preempting."""
     allowed &= union(outlook.now for outlook in fleet.outlooks(shape))
     running = {job for position in positions(allowed) for job in fleet.states[position].jobs}
-    candidates = sorted(
-        (job for job in running if job.gives_way_to(shape.needs[0])),
-        key=lambda job: (job.qos_priority, job.nodes.bit_count(), job.number),
-    )
+    candidates = sorted((job for job in running if job.gives_way_to(shape.needs[0])), key=order)
     eviction = _remove_until_it_fits(fleet, shape, allowed, candidates)
     for _ in range(REORDER_COUNT + 1):
         eviction = _remove_until_it_fits(fleet, shape, allowed, _reordered(eviction))

@@ -12,7 +12,7 @@ from giveway._engine.slurm.backfill import Plan
 from giveway._engine.slurm.jobs import ALL_NODES, NodeSet, Notice, SlurmJob, shape_of
 from giveway._engine.slurm.limits import Limits
 from giveway._engine.slurm.nodes import Nodes
-from giveway._engine.slurm.preemption import find_victims
+from giveway._engine.slurm.preemption import by_qos_and_size, by_youngest, find_victims
 from giveway._engine.slurm.queue import Queue
 from giveway._model import events
 from giveway._model.decisions import Decision, Finish, GiveNotice, Start
@@ -32,8 +32,9 @@ class SlurmScheduler:
     them. Either may preempt. It knows no guarantees, deadlines or reservations.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, youngest_first: bool) -> None:
         self._policy = policy
+        self._victim_order = by_youngest if youngest_first else by_qos_and_size
         self._exempt_time = slurm.exempt_time(policy)
         self._preempts = {
             tier.name: frozenset(lower.name for lower in slurm.preempted_by(policy, tier))
@@ -212,6 +213,7 @@ class SlurmScheduler:
             return False
         now, limit = self._now, job.spec.time_limit
         job.attempt += 1
+        job.started_at = now
         job.notice = None
         job.ends_by = now + job.planned_time if limit else math.inf
         job.is_exempt = self._exempt_time > 0
@@ -234,7 +236,9 @@ class SlurmScheduler:
         if now < job.last_preempted_others + defaults.PREEMPTION_PAUSE:
             return
         job.last_preempted_others = now
-        job.awaited_nodes, victims = find_victims(self._fleet, job.shape, allowed)
+        job.awaited_nodes, victims = find_victims(
+            self._fleet, job.shape, allowed, self._victim_order
+        )
         reason = Preempted(job.spec.id, PreemptionReason.TIER)
         for victim in victims:
             if not victim.notice:
