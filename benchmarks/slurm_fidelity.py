@@ -4,7 +4,7 @@
 
 Each seed's workload runs on some real clusters at once, which `giveway export slurm` sets up. A
 second shows how near Slurm comes to itself. It needs root, Slurm, slurmdbd and MariaDB, and takes
-about 20 minutes, in which it mostly sleeps. With --keep, the real runs are saved in a folder, and
+about 10 minutes, in which it mostly sleeps. With --keep, the real runs are saved in a folder, and
 those that it has already are not run again.
 """
 
@@ -25,8 +25,8 @@ from tests.slurm.exporting import run_export, settings_in
 from tests.support import giveway
 
 NODES, GPUS_PER_NODE, CPUS_PER_GPU = 4, 4, 2
-JOBS = 45
-ARRIVALS_END = 480
+JOBS = 36
+ARRIVALS_END = 280
 SAVE_TIME = RESTART_TIME = 5
 TEAMS = ("vision", "speech", "search")
 USER = "nobody"
@@ -38,17 +38,21 @@ SCHEDULER_PARAMETERS = {"slurm": None, "slurm-youngest": "preempt_youngest_first
 LONGEST_RUN = 3600
 
 # This is a job as a replay has it. Every node runs it, and the first keeps the records.
+# Slurm 22.05 does not requeue a job that exits within its grace, so it requeues itself, as a script
+# with giveway.checkpoint does.
 TASK = f"""\
 job=$1 duration=$2 checkpoint=$3 restart=0 saved=0
 note() {{ if [ "$SLURM_PROCID" = 0 ]; then echo "$EPOCHREALTIME $*" >> "$job.runs"; fi; }}
 stop() {{
+    trap - TERM
     kill $!
     progress=$(( ${{EPOCHREALTIME/./}} / 1000 - began - restart ))
     if [ "$checkpoint" = on-notice ] && (( progress > 0 )); then (( saved += progress )); fi
     sleep {SAVE_TIME}
     echo "$saved" > "$job.saved"
     note preempted
-    exit 1
+    if [ "$SLURM_PROCID" = 0 ]; then scontrol requeue Incomplete "$SLURM_JOB_ID"; fi
+    exec sleep 60
 }}
 if [ -e "$job.saved" ]; then saved=$(< "$job.saved") restart={RESTART_TIME * 1000}; fi
 began=$(( ${{EPOCHREALTIME/./}} / 1000 ))
@@ -79,7 +83,7 @@ def workload(seed):
     chance = random.Random(seed)
     jobs = []
     for number, submit in enumerate(sorted(chance.sample(range(ARRIVALS_END), JOBS))):
-        duration = chance.randint(30, 130)
+        duration = chance.randint(20, 70)
         is_early = submit < ARRIVALS_END / 2
         jobs.append(
             Job(

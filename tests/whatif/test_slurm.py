@@ -74,7 +74,9 @@ def test_it_says_so_when_giveway_does_worse_or_better(file):
     assert "a longer mean delay" in worse
     assert "Better off under Slurm, on average: the standard tier" in worse
     late = "a,experiment,0,9000,8\nb,standard,8900,100,8"
-    assert "a shorter mean delay" in verdict(late, "{}")
+    better = verdict(late, "{}")
+    assert "a shorter mean delay" in better
+    assert "Slurm may do much better with time limits" in better
 
 
 def test_giveway_is_compared_with_the_better_order_of_victims(file):

@@ -133,7 +133,14 @@ def _describe_second_step(report: Report) -> Iterator[str]:
         yield f"{ours:.2f}% of the work would be redone, against {theirs:.2f}%."
     if losers := list_losers(changes):
         yield f"Better off under Slurm, on average: {losers}."
+    if step.is_gain and _lacks_many_limits(report):
+        yield "Slurm may do much better with time limits, which this history lacks for many jobs."
     yield "That scheduler runs on Kubernetes or on one machine, not within Slurm."
+
+
+def _lacks_many_limits(report: Report) -> bool:
+    unlimited = report["slurm"]["jobs_without_time_limit"]
+    return bool(unlimited > _NOTICEABLE_PART * report["history"]["jobs"])
 
 
 def _describe_highest_tier(changes: Report) -> Iterator[str]:
