@@ -37,6 +37,7 @@ def test_an_elastic_job_saves_slowly_on_two_ranks_and_resumes_on_one_and_on_two(
     assert list(map(float, outputs[1:])) == pytest.approx(list(map(float, expected.split()[1:])))
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_no_rank_and_a_folder_that_is_not_shared_is_named(tmp_path):
     need("torch")
     unshare = ["unshare", "--map-root-user", "--mount"]
@@ -55,6 +56,7 @@ def test_a_full_disk_stops_no_rank_and_a_folder_that_is_not_shared_is_named(tmp_
     assert done.stdout.count("Give them one shared folder") == 4
 
 
+@pytest.mark.slow
 def test_ranks_on_two_nodes_use_the_network_of_nccl_or_name_what_to_set(tmp_path):
     need("torch")
     unshare = ["unshare", "--map-root-user", "--net", "--uts"]

@@ -88,6 +88,7 @@ def test_past_a_limit_is_refused_with_its_name(case, tmp_path):
     assert limit in refusal(read, saved(tmp_path, content()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", INSIDE)
 @pytest.mark.long
 def test_at_a_limit_is_read(case, tmp_path):

@@ -133,6 +133,7 @@ def test_a_job_is_followed_changed_stopped_and_resumed(ana):
     assert_refused(ana.tries("hold", "train"), "has ended (failed)", "giveway rerun")
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_sweeps_failed_tasks_run_again_and_so_does_what_waited_for_it(ana):
     sweep = f"{ana.namespace}/grid"

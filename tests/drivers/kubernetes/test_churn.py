@@ -34,9 +34,9 @@ def leader_of(cluster):
     )
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("rounds", [60, pytest.param(150, marks=pytest.mark.slow)])
-def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster, rounds):
+@pytest.mark.slow
+def test_no_node_is_over_committed_and_no_gang_left_half_bound(own_cluster):
+    rounds = 150
     cluster = own_cluster.add_nodes(NODES)
     chance = random.Random(7)
     teams = {team: {"guarantee": 24, "protected": 16} for team in "abc"}

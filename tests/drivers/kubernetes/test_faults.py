@@ -16,6 +16,7 @@ BRIEF_LEASE = "--lease-seconds=3"
 EXPIRED = {"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}
 
 
+@pytest.mark.slow
 def test_preemptor_is_bound_only_once_a_terminating_pod_is_gone_across_a_restart(cluster):
     cluster.add_nodes(1, gpus=1).serve()
     first = cluster.submit("a").runs()
@@ -56,6 +57,7 @@ def test_new_leader_lists_before_it_binds(cluster, proxy):
     assert first.is_untouched
 
 
+@pytest.mark.slow
 def test_leader_that_was_frozen_writes_nothing_when_it_wakes(cluster, proxy):
     frozen = cluster.add_nodes(1, gpus=2).serve(BRIEF_LEASE, kubeconfig=proxy.kubeconfig)
     eventually(cluster.status)
@@ -73,6 +75,7 @@ def test_leader_that_was_frozen_writes_nothing_when_it_wakes(cluster, proxy):
     cluster.submit("later", 2, "critical").runs()
 
 
+@pytest.mark.slow
 def test_missed_deletion_is_caught_by_the_next_list(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
     first = cluster.submit("a", 8).runs()
@@ -88,6 +91,7 @@ def test_missed_deletion_is_caught_by_the_next_list(cluster, proxy):
     second.runs()
 
 
+@pytest.mark.slow
 def test_bookmark_is_not_taken_for_a_pod(cluster, proxy):
     scheduler = cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
 
@@ -106,6 +110,7 @@ def test_bookmark_is_not_taken_for_a_pod(cluster, proxy):
     assert "cannot read" not in scheduler.log
 
 
+@pytest.mark.slow
 def test_throttling_and_errors_of_the_server_only_delay_things(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
     faults = itertools.cycle([429, None, 429, 429, 503, None, 504, 401, None])
@@ -119,6 +124,7 @@ def test_throttling_and_errors_of_the_server_only_delay_things(cluster, proxy):
     urgent.is_told("Scheduled")
 
 
+@pytest.mark.slow
 def test_notice_survives_the_denials_of_a_restarting_server(cluster, proxy):
     cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve(kubeconfig=proxy.kubeconfig)
     victim = cluster.submit("victim", 8).runs()
@@ -130,6 +136,7 @@ def test_notice_survives_the_denials_of_a_restarting_server(cluster, proxy):
     assert "urgent" in eventually(lambda: victim.notice)["message"]
 
 
+@pytest.mark.slow
 def test_writes_that_etcd_fails_are_made_again(cluster, proxy):
     cluster.add_nodes(1).set_policy(preemption={"grace": "10m"})
     scheduler = cluster.serve(kubeconfig=proxy.kubeconfig)
@@ -151,6 +158,7 @@ def test_writes_that_etcd_fails_are_made_again(cluster, proxy):
     assert "refused" not in scheduler.log
 
 
+@pytest.mark.slow
 def test_throttled_watch_goes_on_without_a_new_list(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
     first = cluster.submit("a").runs()
@@ -167,6 +175,7 @@ def test_throttled_watch_goes_on_without_a_new_list(cluster, proxy):
     assert ["watch=1" in path for path in reads] == [True, True]
 
 
+@pytest.mark.slow
 def test_gpus_stay_reserved_for_a_bind_that_etcd_may_yet_commit(cluster, proxy):
     cluster.add_nodes(1, gpus=1).serve(kubeconfig=proxy.kubeconfig)
     proxy.fault = lambda method, path: 500 if "/pods/a/binding" in path else None
@@ -236,6 +245,7 @@ def test_damaged_state_costs_only_the_history(cluster):
     cluster.submit("p").runs()
 
 
+@pytest.mark.slow
 def test_binds_that_hang_hold_up_neither_a_protected_pod_nor_the_status(cluster, proxy):
     count = MAX_IN_FLIGHT + 4
     cluster.add_nodes(1, gpus=count + 1).serve(kubeconfig=proxy.kubeconfig)
@@ -258,6 +268,7 @@ def test_binds_that_hang_hold_up_neither_a_protected_pod_nor_the_status(cluster,
         pod.runs()
 
 
+@pytest.mark.slow
 def test_change_that_arrives_together_with_the_bind_is_read(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
 

@@ -55,6 +55,7 @@ def revocable_token(cluster, name):
     return token, revoke
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["file", "plugin"])
 def test_rotated_token_is_picked_up(cluster, tmp_path, source):
     def issue(token):

@@ -57,6 +57,7 @@ def test_bad_keys_keep_a_pod_pending_and_a_past_deadline_does_not(cluster):
     assert story["deadline"]["state"] == "missed"
 
 
+@pytest.mark.slow
 def test_promotion_and_saved_time_outlast_restarts_and_a_replacement(cluster):
     cluster.add_nodes(1).serve()
     wall = cluster.submit("wall", 8, "critical").runs()
@@ -92,6 +93,7 @@ def test_promotion_and_saved_time_outlast_restarts_and_a_replacement(cluster):
     assert "promoted" not in second_leader.log + third_leader.log
 
 
+@pytest.mark.slow
 def test_pod_is_told_as_soon_as_the_forecast_has_it_late(cluster):
     cluster.add_nodes(1).serve()
     cluster.submit("wall", 8, "critical", annotations=keys(limit="9h")).runs()
@@ -120,6 +122,7 @@ def test_promoted_gang_preempts_and_its_new_pod_joins_in_the_new_tier(cluster):
     assert (len(head.events("Promoted")), again.events("Promoted")) == (1, [])
 
 
+@pytest.mark.slow
 def test_running_pod_is_promoted_and_a_note_gains_no_other_tier(cluster):
     cluster.add_nodes(1).set_policy({"b": {}}, tiers={"critical": {"teams": ["b"]}}).serve()
     deadline = from_now(9 * HOUR)
@@ -170,6 +173,7 @@ def test_gang_with_two_deadlines_is_told(cluster):
     pods[0].waits("InvalidRequest", "differ in deadline")
 
 
+@pytest.mark.slow
 def test_deadline_of_one_pod_leaves_the_time_limit_of_its_gang_alone(cluster):
     cluster.add_nodes(1).set_policy(tiers={"standard": {"max_time_limit": "2h"}}).serve()
 
@@ -188,6 +192,7 @@ def test_deadline_of_one_pod_leaves_the_time_limit_of_its_gang_alone(cluster):
     worker_of("climber", "6h", "standard").waits("InvalidRequest", "more than tier 'standard'")
 
 
+@pytest.mark.slow
 def test_bound_pod_is_told_that_its_deadline_cannot_change(cluster):
     cluster.add_nodes(1).serve()
     urgent = keys(HOUR // 2, "standard")

@@ -53,6 +53,7 @@ def test_annotated_nodes_are_emptied_in_time_and_used_again_afterwards(cluster):
     eventually(lambda: cluster.calendar() == [])
 
 
+@pytest.mark.slow
 def test_drain_with_a_lead_time_lets_a_pod_start_and_why_names_its_fate(cluster):
     cluster.add_nodes(1).serve()
     when = ("--at", iso(from_now(12 * 86400)), "--for", "4h", "--lead-time", "1d")
@@ -85,6 +86,7 @@ def test_cordoned_node_is_vacated_with_notice_if_the_policy_says_so(cluster):
     cluster.submit("next", 8).runs(on="n0")
 
 
+@pytest.mark.slow
 def test_bad_annotations_are_reported_until_they_are_mended(cluster):
     cluster.add_nodes(3).serve()
     good = f"{iso(from_now(3600))} for 1h: fans"
@@ -107,6 +109,7 @@ def test_bad_annotations_are_reported_until_they_are_mended(cluster):
     eventually(lambda: not cluster.status()["problems"] and not cluster.calendar())
 
 
+@pytest.mark.slow
 def test_drain_now_outlasts_a_change_of_leader_and_is_undone(cluster):
     leader = cluster.add_nodes(2).set_policy(preemption={"grace": 4}).serve()
     standby = cluster.start().says("standing by")
@@ -223,6 +226,7 @@ def test_shadow_mode_says_once_what_the_calendar_would_do(cluster):
     assert pod.annotations == keys
 
 
+@pytest.mark.slow
 def test_mistyped_year_evicts_nothing_and_keeps_new_pods_off_until_it_is_mended(cluster):
     cluster.add_nodes(1).serve()
     running = cluster.submit("running").runs()
@@ -236,6 +240,7 @@ def test_mistyped_year_evicts_nothing_and_keeps_new_pods_off_until_it_is_mended(
     assert running.is_untouched
 
 
+@pytest.mark.slow
 def test_drain_says_what_it_may_fail_and_what_the_policy_still_holds(cluster):
     work = {"nodes": ["n0"], "start": iso(from_now(86400)), "duration": "1h", "lead_time": "1m"}
     typo = work | {"team": "bb", "start": iso(from_now(2 * 86400))}

@@ -68,6 +68,7 @@ def test_waiting_pod_of_the_team_is_bound_when_the_time_comes(cluster):
     assert lesson.runs().record["started_at"] >= start - 2.1
 
 
+@pytest.mark.slow
 def test_count_on_part_of_a_node_holds_through_binds_and_a_restart(cluster):
     reserve(cluster.add_nodes(1), from_now(-60), gpus=4, lend=False).serve()
     own = cluster.submit("own", 2, team="b").runs()
@@ -88,6 +89,7 @@ def test_count_on_part_of_a_node_holds_through_binds_and_a_restart(cluster):
     fifth.runs()
 
 
+@pytest.mark.slow
 def test_pods_that_will_not_be_evicted_are_reported_ahead(cluster):
     cluster.add_nodes(1).serve()
     foreign = {"schedulerName": "default-scheduler", "nodeName": "n0"}
@@ -135,6 +137,7 @@ def test_budget_that_tightens_in_the_grace_is_honoured_with_no_more_notices(clus
     covered.goes()
 
 
+@pytest.mark.slow
 def test_unused_gpus_are_lent_only_to_pods_that_will_give_them_back(cluster):
     reserve(cluster.add_nodes(1), from_now(-60), gpus=8).serve()
     loose = {"spec": {"minAvailable": 0, "selector": {"matchLabels": {"app": "covered"}}}}

@@ -66,6 +66,7 @@ def test_a_pod_is_evicted_once_it_has_saved_and_waits_for_that(cluster):
         assert (report["at_notice"], report["save_seconds"] > 0) == ("saved", True)
 
 
+@pytest.mark.slow
 def test_a_pod_that_has_saved_waits_for_its_gang_and_goes_on_if_that_is_spared(cluster):
     endpoint = serve(cluster, gpus=2)
     pods = [
@@ -109,6 +110,7 @@ def test_two_pods_agree_though_one_alone_has_notice(cluster):
     assert last.name.endswith(f"-step-{len(story(first.log))}")
 
 
+@pytest.mark.slow
 def test_the_victim_is_the_pod_that_saves_faster_also_for_a_new_leader(cluster):
     endpoint = serve(cluster, gpus=2)
     older, newer = (cluster.submit(name, annotations=ON_NOTICE).runs() for name in "ab")
@@ -124,6 +126,7 @@ def test_the_victim_is_the_pod_that_saves_faster_also_for_a_new_leader(cluster):
     assert "and took 8m" in cluster.giveway("why", newer.id)
 
 
+@pytest.mark.slow
 def test_a_save_that_is_not_to_stop_on_does_not_end_the_grace(cluster):
     endpoint = serve(cluster)
     victim = cluster.submit("victim", annotations=ON_NOTICE).runs()
@@ -139,6 +142,7 @@ def test_a_save_that_is_not_to_stop_on_does_not_end_the_grace(cluster):
     urgent.runs()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reports", "event", "outcome", "remark"),
     [
@@ -161,6 +165,7 @@ def test_a_pod_that_claims_to_save_and_does_not_is_shown(cluster, reports, event
     eventually(lambda: remark in " ".join(cluster.giveway("status").split()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("exit_code", "outcome"), [(137, "unsaved"), (0, "unreported")])
 def test_a_pod_that_reports_nothing_is_judged_by_its_exit_code(cluster, exit_code, outcome):
     serve(cluster, preemption={"grace": 1})
@@ -200,6 +205,7 @@ def test_only_a_pods_own_token_for_giveway_is_taken(cluster):
     eventually(lambda: "saving" in pod.record)
 
 
+@pytest.mark.slow
 def test_a_replica_that_stands_by_turns_reports_away(cluster):
     serve(cluster)
     standby = Endpoint(cluster)

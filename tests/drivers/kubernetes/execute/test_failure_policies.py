@@ -1,5 +1,7 @@
 """A Job's `FailJob` rules also judge the pods that its suspension deletes."""
 
+import pytest
+
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.manifests import FORGIVE_PREEMPTION, job
 from tests.support import eventually
@@ -38,6 +40,7 @@ def test_job_that_forgives_disruptions_and_fails_on_errors_comes_back(cluster):
     assert not victim.events("Advice")
 
 
+@pytest.mark.slow
 def test_job_that_a_stop_would_fail_is_warned_and_goes_last(cluster):
     cluster.add_nodes(2).serve()
     safe = start(cluster, "safe", FORGIVE, FAIL_ON_ERRORS)

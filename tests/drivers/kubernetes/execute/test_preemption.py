@@ -83,6 +83,7 @@ def test_pod_that_may_never_preempt_waits(cluster):
     high.runs()
 
 
+@pytest.mark.slow
 def test_serving_pod_with_no_tier_is_no_victim_while_the_policy_forbids_it(cluster):
     cluster.add_nodes(1).set_policy(kubernetes={"preempt_serving": False}).serve()
     cluster.create("deployments", replicated("api", gpus=8))
@@ -105,6 +106,7 @@ def test_pod_cannot_shelter_itself_by_claiming_to_serve(cluster):
     pretender.goes()
 
 
+@pytest.mark.slow
 def test_next_leader_withdraws_a_notice_whose_preemptor_went_meanwhile(cluster):
     scheduler = cluster.add_nodes(1).set_policy(preemption={"grace": "10m"}).serve()
     victim = cluster.submit("victim", 8).runs()
@@ -118,6 +120,7 @@ def test_next_leader_withdraws_a_notice_whose_preemptor_went_meanwhile(cluster):
     eventually(lambda: victim.is_untouched)
 
 
+@pytest.mark.slow
 def test_pod_that_a_budget_keeps_past_its_time_limit_counts_as_running_again(cluster):
     cluster.add_nodes(1).serve()
     limited = {"giveway.dev/time-limit": "4s"}
@@ -131,6 +134,7 @@ def test_pod_that_a_budget_keeps_past_its_time_limit_counts_as_running_again(clu
     urgent.runs()
 
 
+@pytest.mark.slow
 def test_pod_that_is_already_leaving_is_waited_for(cluster):
     cluster.add_nodes(2).serve()
     staying, leaving = (cluster.submit(name, 8, "experiment").runs() for name in ("stay", "leave"))
@@ -164,6 +168,7 @@ def test_time_limit_ends_a_pod(cluster):
     pod.goes().is_told("Stopped", "time limit of 1s")
 
 
+@pytest.mark.slow
 def test_replacement_of_a_pod_that_ran_out_of_time_joins_the_back_of_the_queue(cluster):
     cluster.add_nodes(1).serve()
     limited = {"giveway.dev/time-limit": "3s"}
@@ -192,6 +197,7 @@ def test_budget_is_honoured_for_the_gang_as_a_whole(cluster):
     [member.goes() for member in members]
 
 
+@pytest.mark.slow
 def test_costlier_victim_goes_where_a_budget_covers_the_cheaper(cluster):
     cluster.add_nodes(1).serve()
     covered = cluster.submit("covered", 4, "experiment", labels={"app": "x"}).runs()
@@ -205,6 +211,7 @@ def test_costlier_victim_goes_where_a_budget_covers_the_cheaper(cluster):
     assert covered.is_untouched
 
 
+@pytest.mark.slow
 def test_budget_that_tightens_in_the_grace_stops_no_part_of_the_gang(cluster):
     cluster.add_nodes(1).set_policy(preemption={"grace": 6}).serve()
     members = [cluster.submit(f"m{n}", 4, labels=gang("g", 2) | {"app": "g"}) for n in range(2)]
@@ -220,6 +227,7 @@ def test_budget_that_tightens_in_the_grace_stops_no_part_of_the_gang(cluster):
     urgent.waits("Unschedulable", "disruption budget")
 
 
+@pytest.mark.slow
 def test_protected_preemptor_may_override_a_budget_on_record(own_cluster):
     cluster = own_cluster.add_nodes(1).set_policy(tiers={"critical": {"overrides_budgets": True}})
     cluster.plane.install_chart(policy=cluster.policy_file.read_text())
@@ -237,6 +245,7 @@ def test_protected_preemptor_may_override_a_budget_on_record(own_cluster):
     urgent.runs()
 
 
+@pytest.mark.slow
 def test_victim_that_cannot_be_evicted_runs_on_and_another_goes(cluster, webhook):
     webhook.refuses = lambda name, what, dry_run: (name, what) == ("cheap", "eviction")
     cluster.add_nodes(1).serve()
@@ -250,6 +259,7 @@ def test_victim_that_cannot_be_evicted_runs_on_and_another_goes(cluster, webhook
     assert cheap.is_untouched
 
 
+@pytest.mark.slow
 def test_replacement_keeps_the_victims_age_and_history_across_a_restart(cluster):
     cluster.add_nodes(1).serve()
     cluster.create("jobs", job("old", gpus=8, labels={"app": "old"}))
@@ -298,6 +308,7 @@ def test_record_forged_while_no_scheduler_runs_gains_nothing(cluster):
     pod.goes()
 
 
+@pytest.mark.slow
 def test_a_pod_is_told_when_the_policy_spares_its_victims(cluster):
     cluster.add_nodes(1).set_policy(preemption={"enabled": False}).serve()
     low = cluster.submit("low", 8, "experiment").runs()
@@ -307,6 +318,7 @@ def test_a_pod_is_told_when_the_policy_spares_its_victims(cluster):
     assert not low.notice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before it is bound", "while it runs"])
 def test_pod_with_no_room_for_a_notice_is_preempted_even_so(cluster, when):
     def filling(annotations):
@@ -330,6 +342,7 @@ def test_pod_with_no_room_for_a_notice_is_preempted_even_so(cluster, when):
     urgent.runs()
 
 
+@pytest.mark.slow
 def test_deleted_pod_keeps_its_long_grace_only_until_its_gpus_are_waited_for(cluster):
     cluster.add_nodes(1).set_policy(preemption={"max_grace": 600}).serve()
     slow = cluster.submit("slow", 8, terminationGracePeriodSeconds=10**7).runs()

@@ -158,6 +158,7 @@ def test_job_that_its_user_suspends_meanwhile_stays_suspended(cluster, take_over
     assert other.is_suspended
 
 
+@pytest.mark.slow
 def test_gang_with_a_completed_index_runs_only_the_others_again(cluster):
     cluster.add_nodes(1).serve()
     indexed = {"completionMode": "Indexed"}
@@ -194,6 +195,7 @@ def test_one_pod_of_a_larger_job_is_evicted_and_all_of_them_are_suspended(cluste
     assert first.is_untouched
 
 
+@pytest.mark.slow
 def test_waiting_pods_of_a_suspended_job_keep_their_age(cluster):
     cluster.add_nodes(1).serve()
     job = StockJob(cluster, pods=2)
@@ -214,6 +216,7 @@ def test_waiting_pods_of_a_suspended_job_keep_their_age(cluster):
     job.completes_with_no_failure()
 
 
+@pytest.mark.slow
 def test_budget_that_tightens_in_the_grace_keeps_a_job_from_being_suspended(cluster):
     cluster.add_nodes(1).set_policy(preemption={"grace": 4}).serve()
     job = StockJob(cluster)
@@ -266,6 +269,7 @@ def test_time_limit_still_ends_a_job(cluster):
     assert job.read()["metadata"]["generation"] == 1
 
 
+@pytest.mark.slow
 def test_pod_is_evicted_and_told_why_if_the_rights_are_missing_or_kueue_is_in_charge(
     cluster, proxy
 ):
@@ -286,6 +290,7 @@ def test_pod_is_evicted_and_told_why_if_the_rights_are_missing_or_kueue_is_in_ch
     cluster.warns("may not suspend jobs.batch")
 
 
+@pytest.mark.slow
 def test_suspension_whose_answer_is_lost_is_still_resumed(cluster, proxy):
     faults = iter(["lose the answer"])
     proxy.fault = lambda method, path: (
@@ -303,6 +308,7 @@ def test_suspension_whose_answer_is_lost_is_still_resumed(cluster, proxy):
     assert next(faults, None) is None
 
 
+@pytest.mark.slow
 def test_pod_that_its_suspended_owner_leaves_running_is_evicted(cluster):
     cluster.add_nodes(1).serve()
     job = StockJob(cluster, spec={"managedBy": "example.com/nobody"})
@@ -349,6 +355,7 @@ def test_train_job_is_suspended_and_not_its_jobset_or_its_jobs(cluster):
     assert [job["status"].get("failed", 0) for job in jobs] == [0, 0]
 
 
+@pytest.mark.slow
 def test_mpi_job_is_suspended_though_another_scheduler_runs_its_launcher(cluster):
     theirs = {"gpus": 0, "schedulerName": "default-scheduler", "nodeName": "n0"}
     specs = {
@@ -387,6 +394,7 @@ KUBEFLOW = {
 }
 
 
+@pytest.mark.slow
 def test_each_of_kubeflows_kinds_is_suspended_by_its_run_policy(cluster):
     owners = {}
     for kind, (version, field) in KUBEFLOW.items():
@@ -414,6 +422,7 @@ def test_each_of_kubeflows_kinds_is_suspended_by_its_run_policy(cluster):
     assert not victims[0].events("Advice")
 
 
+@pytest.mark.slow
 def test_ray_job_keeps_its_history_and_its_settings_though_its_cluster_is_new(cluster):
     job = RayJob(cluster, "tune")
     victims = job.run(gpus=8)
@@ -430,6 +439,7 @@ def test_ray_job_keeps_its_history_and_its_settings_though_its_cluster_is_new(cl
     assert (record["submitted_at"], record["preemptions"]) == (born, 1)
 
 
+@pytest.mark.slow
 def test_owner_that_a_suspension_would_harm_or_not_stop_is_left_as_it_is(cluster):
     keeping = {"onSuccess": {"policy": "DeleteCluster"}, "onFailure": {"policy": "DeleteNone"}}
     kept = RayJob(cluster, "kept", deletionStrategy=keeping)
@@ -457,6 +467,7 @@ def test_owner_that_a_suspension_would_harm_or_not_stop_is_left_as_it_is(cluster
     assert "runPolicy" not in cluster.api.get(path_to(torch.owner))["spec"]
 
 
+@pytest.mark.slow
 def test_resumed_jobset_does_not_wait_for_pods_that_have_succeeded_and_are_gone(cluster):
     parts = replicated_job("first", gpus=2), replicated_job("rest", 3, gpus=2, labels={"app": "r"})
     jobset = JobSet(cluster, "s", *parts)

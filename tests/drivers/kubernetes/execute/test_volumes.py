@@ -3,6 +3,8 @@
 import json
 from urllib.request import Request, urlopen
 
+import pytest
+
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.manifests import HOSTNAME, ZONE, claim, gang, mounting, volume
 from tests.support import eventually
@@ -56,6 +58,7 @@ def test_volume_is_provisioned_for_the_chosen_node_before_the_bind(cluster):
     pod.runs(on="n1")
 
 
+@pytest.mark.slow
 def test_pod_whose_volume_is_being_provisioned_is_said_to_wait_for_that(cluster):
     cluster.add_nodes(1).serve()
     kind = storage_class(cluster)
@@ -78,6 +81,7 @@ def test_pod_whose_volume_is_being_provisioned_is_said_to_wait_for_that(cluster)
     eventually(lambda: cluster.job(pod.id)["state"] == "running")
 
 
+@pytest.mark.slow
 def test_pod_tries_another_node_when_provisioning_fails(cluster):
     cluster.add_nodes(2).serve()
     kind = storage_class(cluster)
@@ -93,6 +97,7 @@ def test_pod_tries_another_node_when_provisioning_fails(cluster):
     assert selected_node(cluster, "data") != first
 
 
+@pytest.mark.slow
 def test_node_is_chosen_where_the_driver_has_capacity(cluster):
     cluster.add_nodes(3).serve()
     driver = {"metadata": {"name": "sized.giveway.dev"}, "spec": {"storageCapacity": True}}
@@ -111,6 +116,7 @@ def test_node_is_chosen_where_the_driver_has_capacity(cluster):
     assert selected_node(cluster, "data") == "n2"
 
 
+@pytest.mark.slow
 def test_gang_members_each_get_a_local_volume_of_their_own(cluster):
     cluster.add_nodes(3).serve()
     kind = storage_class(cluster, NO_PROVISIONER)
@@ -123,6 +129,7 @@ def test_gang_members_each_get_a_local_volume_of_their_own(cluster):
     assert {pod.runs().node for pod in pods} == {"n1", "n2"}
 
 
+@pytest.mark.slow
 def test_attachment_limit_and_single_pod_claim_are_kept(cluster):
     cluster.add_nodes(1).serve()
     driver = {"name": "test.giveway.dev", "nodeID": "n0", "allocatable": {"count": 1}}

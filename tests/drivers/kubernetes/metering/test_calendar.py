@@ -29,6 +29,7 @@ def runs_in(address):
         }
 
 
+@pytest.mark.slow
 def test_deadlines_and_reserved_hours_count_once_whoever_leads(cluster, postgres, slack):
     address = postgres.new_database()
     flags = f"--database={address}", f"--webhook={slack.url}"
@@ -71,6 +72,7 @@ def test_deadlines_and_reserved_hours_count_once_whoever_leads(cluster, postgres
     assert sum("has missed its deadline" in line for line in slack.lines) == 1
 
 
+@pytest.mark.slow
 def test_why_goes_by_like_jobs(cluster, postgres):
     address = postgres.new_database()
     cluster.add_nodes(1).set_policy({"a": {}}).serve(f"--database={address}")

@@ -81,6 +81,7 @@ def test_an_idle_pod_is_warned_then_reclaimed_and_the_others_are_kept(
     assert "word" not in cluster.schedulers[0].log + cluster.giveway("status")
 
 
+@pytest.mark.slow
 def test_no_pod_is_reclaimed_that_would_harm_another_or_may_not_be_idle(
     cluster, exporter, prometheus, slack
 ):
@@ -104,6 +105,7 @@ def test_no_pod_is_reclaimed_that_would_harm_another_or_may_not_be_idle(
     eventually(lambda: "another-clusters-node" in "".join(cluster.status()["problems"]))
 
 
+@pytest.mark.slow
 def test_what_replaces_a_reclaimed_pod_waits_until_its_owner_wakes_it(
     cluster, exporter, prometheus
 ):
@@ -149,6 +151,7 @@ def test_telemetry_that_stops_reclaims_nothing(cluster, exporter, prometheus):
     assert pod.is_untouched
 
 
+@pytest.mark.slow
 def test_an_outage_of_the_database_stops_nothing_and_no_time_is_counted_twice(cluster, postgres):
     database = f"--database={postgres.new_database()}"
     cluster.add_nodes(1).serve(database)
@@ -206,6 +209,7 @@ def test_a_team_past_its_budget_is_held_and_the_dashboard_and_metrics_are_served
     assert token not in json.dumps(cluster.status())
 
 
+@pytest.mark.slow
 def test_a_live_cluster_is_audited_with_the_right_to_list_alone(own_cluster, tmp_path):
     cluster = own_cluster
     dump = Dump(tmp_path)

@@ -13,6 +13,7 @@ NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("kube_scheduler")
 def test_kube_scheduler_does_not_preempt_what_we_protect(cluster):
     cluster.create("priorityclasses", {"metadata": {"name": "high"}, "value": 100_000}, team=None)
@@ -41,6 +42,7 @@ def test_freed_gpus_are_fenced_off_from_kube_schedulers_waiting_pods(cluster):
     eventually(lambda: not cluster.node(urgent.node)["spec"].get("taints"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("kube_scheduler")
 def test_node_that_kube_scheduler_has_cleared_is_not_refilled(cluster):
     cluster.create("priorityclasses", {"metadata": {"name": "above"}, "value": 1000}, team=None)
@@ -61,6 +63,7 @@ def test_node_that_kube_scheduler_has_cleared_is_not_refilled(cluster):
     ours.runs()
 
 
+@pytest.mark.slow
 def test_nomination_holds_only_its_own_room_and_only_while_it_stands(cluster):
     cluster.add_nodes(1).serve()
     theirs = cluster.submit("theirs", 6, schedulerName="other")
@@ -73,6 +76,7 @@ def test_nomination_holds_only_its_own_room_and_only_while_it_stands(cluster):
     ours.runs()
 
 
+@pytest.mark.slow
 def test_losing_the_freed_gpus_starts_no_eviction_loop(own_cluster):
     cluster = own_cluster.add_nodes(3)
     cluster.plane.install_chart(markNodes=False)
@@ -116,6 +120,7 @@ def test_protected_pods_and_gangs_are_marked_against_scale_down(cluster):
     assert SAFE_TO_EVICT not in ordinary.runs().annotations
 
 
+@pytest.mark.slow
 def test_node_is_marked_for_as_long_as_it_is_reserved(cluster):
     cluster.add_nodes(1).serve()
     cluster.api.patch(
@@ -138,6 +143,7 @@ def test_node_is_marked_for_as_long_as_it_is_reserved(cluster):
     assert marks()[DO_NOT_DISRUPT] == "true"
 
 
+@pytest.mark.slow
 def test_node_whose_kubelet_keeps_rejecting_pods_is_set_aside(cluster):
     cluster.add_nodes(1).serve()
     cluster.kubelets.rejecting.add("n0")

@@ -26,6 +26,7 @@ def test_only_pods_that_more_nodes_would_start_are_unschedulable(cluster):
         pod.runs() if reason == "Unschedulable" else pod.waits("HeldByPolicy")
 
 
+@pytest.mark.slow
 def test_conditions_and_events_are_written_on_change_only(cluster, proxy):
     cluster.add_nodes(1).serve(kubeconfig=proxy.kubeconfig)
     cluster.submit("resident", 4).runs()

@@ -4,6 +4,8 @@ import json
 import re
 import urllib.request
 
+import pytest
+
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.kubelets import GPU
 from tests.drivers.kubernetes.harness.manifests import job, replicated
@@ -33,6 +35,7 @@ def test_job_has_one_event_for_all_its_pods_and_why_takes_its_name(cluster):
     assert {each["action"] for each in story["decisions"]} == {"FailedScheduling", "Scheduled"}
 
 
+@pytest.mark.slow
 def test_why_takes_other_owners_and_one_that_has_no_pods(cluster):
     cluster.add_nodes(1).serve()
     namespace = cluster.namespace()
@@ -51,6 +54,7 @@ def test_why_takes_other_owners_and_one_that_has_no_pods(cluster):
     assert "has been waiting" in cluster.giveway("why", f"{namespace}/job/api")
 
 
+@pytest.mark.slow
 def test_why_does_not_take_a_pod_that_is_slow_to_go_for_a_running_one(cluster):
     cluster.add_nodes(1).serve()
     cluster.create("deployments", replicated("api"))
@@ -66,6 +70,7 @@ def test_why_does_not_take_a_pod_that_is_slow_to_go_for_a_running_one(cluster):
     assert "of its 2 pods" not in story["reason"]["text"]
 
 
+@pytest.mark.slow
 def test_failed_gpu_has_its_nodes_name_an_event_and_a_metric(cluster):
     address = f"127.0.0.1:{free_port()}"
     cluster.add_nodes(2).serve(f"--metrics={address}")

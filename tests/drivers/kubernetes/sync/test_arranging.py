@@ -48,6 +48,7 @@ def test_cliques_and_kueues_topology_keys_need_no_policy(cluster):
     submit_gang(cluster, "theirs", 3, annotations=kueue)[0].waits("Unschedulable", f"one {RACK}")
 
 
+@pytest.mark.slow
 def test_a_jobs_pod_is_moved_and_its_place_is_kept_until_it_is_replaced(cluster):
     cluster.add_nodes(1, 4).set_policy(preemption=FREE_MOVES).serve()
     cluster.create("jobs", manifests.job("mover", gpus=2, labels=ON_NOTICE | {"app": "mover"}))
@@ -79,6 +80,7 @@ def test_workers_above_the_minimum_give_way_to_any_pod_and_return(cluster):
     again.runs()
 
 
+@pytest.mark.slow
 def test_a_pod_that_follows_one_that_succeeded_is_no_elastic_worker(cluster):
     cluster.add_nodes(1, 2).serve()
     first, _ = (pod.runs() for pod in submit_gang(cluster, "m", 2, gpus=1))
@@ -121,6 +123,7 @@ def test_why_gives_a_rough_start_far_down_the_queue(cluster):
     assert outlook["start_at"] == pytest.approx(running.record["started_at"] + 120 * 7200, abs=1)
 
 
+@pytest.mark.slow
 def test_what_one_pod_of_a_gang_asks_holds_for_all_and_for_its_workers(cluster):
     for model, gpus in (("L4", 4), ("H100", 2)):
         cluster.add_nodes(1, gpus, labels={"nvidia.com/gpu.product": model})
@@ -139,6 +142,7 @@ def test_what_one_pod_of_a_gang_asks_holds_for_all_and_for_its_workers(cluster):
     cluster.submit("typo", labels=typo).waits("InvalidRequest", "clique, rack, block")
 
 
+@pytest.mark.slow
 def test_the_pause_after_a_shrink_outlasts_a_restart(cluster):
     cluster.add_nodes(1, 2).set_policy(preemption={"min_runtime": "1h"}).serve()
     _, worker = (pod.runs() for pod in submit_gang(cluster, "m", 1, 2, gpus=1))

@@ -10,6 +10,7 @@ KAI = "scheduling.run.ai/v2alpha2/podgroups"
 VOLCANO = "scheduling.volcano.sh/v1beta1/podgroups"
 
 
+@pytest.mark.slow
 def test_pod_groups_of_kai_and_volcano_keep_to_their_required_domain(cluster):
     for rack in "pqrq":
         cluster.add_nodes(1, 4, labels={RACK: rack})
@@ -68,6 +69,7 @@ def affinity_for(key, group):
     return manifests.required("podAffinity", own) | apart
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "leaders_gpus"),
     [("exclusive-topology", 0), ("exclusive-topology", 4), ("share-topology", 4)],

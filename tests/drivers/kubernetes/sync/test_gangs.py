@@ -28,6 +28,7 @@ def test_gang_starts_only_when_all_of_it_exists_and_fits(cluster):
     assert {first.runs().node, second.runs().node} == {"n0", "n1"}
 
 
+@pytest.mark.slow
 def test_gangs_with_a_picky_pod_or_unequal_pods_start_where_they_just_fit(cluster):
     cluster.add_nodes(1, labels={"disk": "big"}).add_nodes(1).serve()
     worker = cluster.submit("a-worker", 8, "experiment", labels=gang("picky", 2))
@@ -106,6 +107,7 @@ def test_other_schedulers_gang_and_queue_keys_work_as_they_are(cluster, schedule
     assert first.record["traits"]["team"] == "rich"
 
 
+@pytest.mark.slow
 def test_pods_beyond_the_minimum_come_and_go_singly_but_not_without_the_rest(cluster):
     cluster.add_nodes(1, gpus=4).serve()
     pods = [pod.runs() for pod in submit_gang(cluster, 2, count=4, tier="experiment")]
@@ -119,6 +121,7 @@ def test_pods_beyond_the_minimum_come_and_go_singly_but_not_without_the_rest(clu
         pod.goes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collected", [False, True])
 def test_gang_is_left_to_finish_once_a_pod_has_succeeded(cluster, collected):
     cluster.add_nodes(1).set_policy(kubernetes={"gang_timeout": 0.2}).serve()
@@ -155,6 +158,7 @@ def roll(cluster, plural, **labels):
     cluster.api.patch(path_of(plural, cluster.namespace(), "g"), {"spec": {"template": template}})
 
 
+@pytest.mark.slow
 def test_deployment_that_is_a_gang_can_roll(cluster):
     cluster.add_nodes(1).serve()
     cluster.create("deployments", replicated("g", 4, {"giveway.dev/gang-size": "4"}))
@@ -166,6 +170,7 @@ def test_deployment_that_is_a_gang_can_roll(cluster):
     assert not any(pod.goes().events("Stopped") for pod in old)
 
 
+@pytest.mark.slow
 def test_gang_takes_its_new_tier_as_its_pods_are_replaced(cluster):
     cluster.add_nodes(1, gpus=2).serve()
     body = replicated("g", 2, gang("g", 2), tier="experiment")
@@ -196,6 +201,7 @@ def test_earlier_run_of_the_same_name_does_not_shrink_a_gang(cluster):
     cluster.submit("again", labels=gang("g", 2)).waits("WaitingForGang")
 
 
+@pytest.mark.slow
 def test_missing_member_goes_first_when_its_node_comes_back(cluster):
     cluster.add_nodes(2, gpus=1).serve()
     cluster.create("deployments", replicated("g", 2, gang("g", 2), tier="standard"))
@@ -215,6 +221,7 @@ def test_missing_member_goes_first_when_its_node_comes_back(cluster):
     assert other.node is None
 
 
+@pytest.mark.slow
 def test_place_is_held_for_a_member_that_its_job_has_yet_to_replace(cluster):
     cluster.add_nodes(1, gpus=2).set_policy(kubernetes=BRIEF).serve()
     cluster.create("jobs", job("g", pods=2, labels={"app": "g", "giveway.dev/gang": "true"}))
@@ -229,6 +236,7 @@ def test_place_is_held_for_a_member_that_its_job_has_yet_to_replace(cluster):
     assert other.node is None
 
 
+@pytest.mark.slow
 def test_survivor_is_released_when_its_gang_stays_broken(cluster):
     cluster.add_nodes(2, gpus=1).set_policy(kubernetes=BRIEF).serve()
     lost, survivor = (pod.runs() for pod in submit_gang(cluster, 2, tier="critical"))
@@ -258,6 +266,7 @@ def test_pod_whose_bind_is_refused_backs_off_and_the_next_starts(cluster, webhoo
     first.runs()
 
 
+@pytest.mark.slow
 def test_no_member_is_bound_if_one_fails_the_dry_run(cluster, webhook):
     webhook.refuses = lambda name, what, dry_run: name == "m1"
     cluster.add_nodes(1).serve()
@@ -269,6 +278,7 @@ def test_no_member_is_bound_if_one_fails_the_dry_run(cluster, webhook):
     assert all(dry_run for *_, dry_run in webhook.asked)
 
 
+@pytest.mark.slow
 def test_member_that_fails_after_the_dry_run_is_retried(cluster, webhook):
     real_bind = ("m1", "binding", False)
     webhook.refuses = lambda *asked: asked == real_bind and webhook.asked.count(real_bind) < 3

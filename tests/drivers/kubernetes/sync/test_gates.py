@@ -54,6 +54,7 @@ def test_pipeline_outlasts_a_ttl_a_failure_and_a_crash(cluster):
     evaluate.pod.runs()
 
 
+@pytest.mark.slow
 def test_released_job_is_a_newcomer_also_to_the_next_leader(cluster):
     cluster.add_nodes(1).serve()
     running = cluster.submit("running", 8).runs()

@@ -62,6 +62,7 @@ def test_mpi_job_starts_with_the_launcher_that_its_job_makes(cluster):
     assert {pod.runs().record["gang"] for pod in pods} == {f"{cluster.namespace()}/mpijob/mpi"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_ours", [True, False])
 def test_mpi_workers_do_not_wait_for_a_launcher_that_comes_later_or_never(cluster, is_ours):
     if is_ours:
@@ -79,6 +80,7 @@ def test_mpi_workers_do_not_wait_for_a_launcher_that_comes_later_or_never(cluste
         first.runs().is_told("Advice", "the launcher pods have another schedulerName")
 
 
+@pytest.mark.slow
 def test_gang_does_not_wait_for_pods_that_were_bound_before_it_was_known(cluster):
     """So it is after an upgrade from a release that did not know their kind."""
     cluster.add_nodes(1).serve()

@@ -88,6 +88,7 @@ def test_pod_that_fits_no_node_says_what_rules_each_out(cluster):
     pod.runs(on="n2")
 
 
+@pytest.mark.slow
 def test_nodes_come_shrink_and_go(cluster):
     cluster.add_nodes(1, gpus=2).serve()
     first = cluster.submit("first").runs(on="n0")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.drivers.kubernetes.harness.kubelets import GPU
 from tests.support import eventually
 
@@ -38,6 +40,7 @@ def test_time_slices_go_only_to_those_that_ask_and_count_as_their_share(cluster)
     assert "4 GPUs on 2 nodes" in cluster.giveway("status")
 
 
+@pytest.mark.slow
 def test_renamed_replicas_and_other_schedulers_pods_are_charged_alike(cluster):
     replica = {f"{GPU}.shared": "1"}
     labels = described(product="Tesla-T4", count=1, replicas=2)
@@ -109,6 +112,7 @@ def test_under_mps_a_pod_gets_one_replica_at_most(cluster):
     cluster.submit("one", 1, labels=SHARING).runs()
 
 
+@pytest.mark.slow
 def test_node_that_rejects_several_replicas_gets_no_more_such_pods_but_still_others(cluster):
     cluster.add_nodes(1, 8, labels=described(product="L4-SHARED", count=1, replicas=8))
     cluster.kubelets.rejecting.add("n0")

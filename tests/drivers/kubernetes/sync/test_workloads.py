@@ -30,6 +30,7 @@ def test_jobset_starts_whole(cluster):
     }
 
 
+@pytest.mark.slow
 def test_jobsets_that_start_in_order_do_not_deadlock(cluster):
     cluster.add_nodes(1, gpus=4).set_policy(kubernetes={"gang_timeout": 0.5}).serve()
     first, second = (
@@ -51,6 +52,7 @@ def test_jobsets_that_start_in_order_do_not_deadlock(cluster):
     other.runs()
 
 
+@pytest.mark.slow
 def test_train_jobs_initializer_runs_alone_and_then_its_nodes_together(cluster):
     cluster.add_nodes(1).set_policy({"a": {}, "rich": {"namespaces": ["a"]}}).serve()
     jobs = (
@@ -67,6 +69,7 @@ def test_train_jobs_initializer_runs_alone_and_then_its_nodes_together(cluster):
     assert {pod.runs().record["traits"]["team"] for pod in nodes} == {"rich"}
 
 
+@pytest.mark.slow
 def test_leaders_that_start_alone_do_not_deadlock(cluster):
     cluster.add_nodes(1, gpus=4).serve()
     served = LeaderWorkerSet(cluster, "llm", size=3, startup="LeaderReady")

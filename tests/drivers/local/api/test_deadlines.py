@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from giveway._store.job_store import JobStore
 from tests.drivers.local.harness import QUICK, Job, until
 from tests.support import assert_refused, eventually
@@ -67,6 +69,7 @@ def test_owner_hears_once_of_danger_and_of_a_miss_which_stops_nothing(
     assert "deadline missed" in machine.giveway("status").stdout
 
 
+@pytest.mark.slow
 def test_danger_by_the_forecast_reaches_the_hook_unasked_and_can_pass(machine, standing_hook):
     machine.serve(gpus=1)
     quiet = {"GIVEWAY_HOOK": ""}

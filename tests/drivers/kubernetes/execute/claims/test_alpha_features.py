@@ -29,6 +29,7 @@ def report(dra, name, condition, message=""):
     dra.api.patch(f"{dra.path(name)}/status", {"status": {"devices": [device]}})
 
 
+@pytest.mark.slow
 def test_a_gang_waits_for_all_its_devices_and_gives_all_back_if_one_fails(alpha_dra):
     dra = alpha_dra
     cluster = dra.add_nodes(1, gpus=2, card=attachable).cluster

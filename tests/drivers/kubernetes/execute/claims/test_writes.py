@@ -58,6 +58,7 @@ def test_three_writes_bind_a_pod_and_faults_on_the_way_change_nothing(dra, proxy
     assert dra.read("edited")["metadata"]["finalizers"] == ["example.com/mine", FINALIZER]
 
 
+@pytest.mark.slow
 def test_a_claim_whose_configuration_was_sent_with_spaces_is_taken_and_given_back(dra, proxy):
     dra.add_nodes(1).cluster.serve(kubeconfig=proxy.kubeconfig)
     # The tests' client puts a space after each colon, as Python's usual one does.
@@ -76,6 +77,7 @@ def test_a_claim_whose_configuration_was_sent_with_spaces_is_taken_and_given_bac
     assert claim["status"]["allocation"]["devices"]["config"][0]["opaque"] == opaque
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("kube_scheduler")
 def test_a_pod_joins_a_claim_into_which_kube_scheduler_has_copied_such_configuration(dra):
     dra.add_nodes(1).cluster.serve()
@@ -112,6 +114,7 @@ def test_a_gang_gets_all_its_claims_or_none(dra, proxy, obstacles):
     assert len({dra.devices_of(pod.runs())[0] for pod in members}) == 3
 
 
+@pytest.mark.slow
 def test_a_pod_that_goes_in_mid_bind_keeps_its_gpu_until_its_claim_is_free(dra, proxy, obstacles):
     cluster = dra.add_nodes(1, gpus=1).cluster
     cluster.serve(kubeconfig=proxy.kubeconfig)
@@ -130,6 +133,7 @@ def test_a_pod_that_goes_in_mid_bind_keeps_its_gpu_until_its_claim_is_free(dra, 
     assert "bind" not in obstacles.passed["first"]
 
 
+@pytest.mark.slow
 def test_a_device_that_two_schedulers_have_allocated_is_reported(dra):
     address = f"127.0.0.1:{free_port()}"
     cluster = dra.add_nodes(1, gpus=1).cluster

@@ -161,6 +161,7 @@ def test_a_pod_that_asks_wrongly_is_put_right_and_none_goes_without_in_silence(c
     most.runs().is_told("Advice", "so it gets a whole card")
 
 
+@pytest.mark.slow
 def test_with_only_claims_run_writes_one_and_so_does_an_edit(dra):
     cluster = dra.add_nodes(2, 2).cluster
     cut = [("1g.10gb", 0), ("1g.10gb", 1), ("3g.40gb", 4)]

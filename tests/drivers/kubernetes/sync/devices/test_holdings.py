@@ -57,6 +57,7 @@ def test_claims_count_whoever_allocated_them_and_a_restart_knows_each_card(dra):
     assert cards(dra, over.runs()) == ["gpu-5"]
 
 
+@pytest.mark.slow
 def test_a_limit_on_slices_counts_those_of_any_claim_even_while_they_are_not_listed(dra):
     cluster = dra.add_nodes(2, 0).cluster.set_policy({"a": {"mig_limit": {"1g.10gb": 2}}})
     for node, count in (("n0", 1), ("n1", 2)):
@@ -139,6 +140,7 @@ def test_pod_keeps_its_cards_when_another_claim_takes_the_name_of_its_own(dra):
     uses(cluster, "a", 3)
 
 
+@pytest.mark.slow
 def test_a_leader_that_starts_while_a_driver_lists_nothing_counts_its_claims(dra):
     cluster = dra.add_nodes(2, gpus=2).cluster.set_policy({"a": {"guarantee": 2, "limit": 2}})
     cluster.serve()

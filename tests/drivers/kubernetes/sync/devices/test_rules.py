@@ -50,6 +50,7 @@ def test_suspended_job_comes_back_with_new_claims_and_its_history(dra):
         assert (record["preemptions"], record["devices"]) == (1, dra.devices_of(pod))
 
 
+@pytest.mark.slow
 def test_devices_are_kept_for_workers_that_are_made_after_their_leader(dra):
     cluster = dra.add_nodes(1, gpus=4).cluster
     cluster.serve()
