@@ -4,25 +4,26 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
+AXE := axe-core@4.14.1
 # See tests/ordering.py.
 IN_OUR_ORDER := --dist loadgroup --no-loadscope-reorder
 
 # Tests start many processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-slow test-gpu bench lint install bytecode frameworks kubernetes
+.PHONY: demo test test-fast test-slow test-gpu bench lint install bytecode frameworks kubernetes axe
 
 demo: install
 	@$(BIN)/giveway demo
 
 # There are more workers than two cores, since many tests spend their time waiting.
-test: bytecode frameworks kubernetes
+test: bytecode frameworks kubernetes axe
 	$(BIN)/pytest -n 6 $(IN_OUR_ORDER) -m "not slow"
 
 test-fast: bytecode
 	$(BIN)/pytest -n 4 $(IN_OUR_ORDER) -m fast
 
-test-slow: bytecode frameworks kubernetes
+test-slow: bytecode frameworks kubernetes axe
 	$(BIN)/pytest -n 2 -m "slow and not gpu"
 	GIVEWAY_TEST_STORIES=1000 GIVEWAY_TEST_WORLDS=8 $(BIN)/pytest -n 2 \
 		tests/engine/test_state_machine.py tests/drivers/kubernetes/test_differential.py
@@ -65,6 +66,12 @@ kubernetes:
 		|| { [ -n "$(CONDA)" ] && $(CONDA) create --quiet --yes --prefix "$(CURDIR)/.venv/kubernetes" \
 			--override-channels --channel conda-forge $(KUBERNETES); } \
 		|| echo "Kubernetes was not installed: that takes micromamba, mamba or conda."
+
+# This checks the pages' accessibility. Without it those tests say what they skipped.
+axe:
+	@[ -d .venv/axe/node_modules/axe-core ] \
+		|| npm install --silent --ignore-scripts --prefix .venv/axe $(AXE) \
+		|| echo "axe-core was not installed: that takes npm."
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
