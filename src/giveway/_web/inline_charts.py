@@ -1,0 +1,38 @@
+"""This module puts charts into a page that is whole in one file. `plot.js` says what a chart is.
+
+A template has `{{ charts.style }}` in its head, `{{ charts.draw(CHART) }}` wherever a chart goes,
+and `{{ charts.script }}` at the end of its body. Its content security policy needs
+`script-src {{ charts.script_source }}`, which lets that script run and no other.
+"""
+
+import base64
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from markupsafe import Markup
+
+_ASSETS = Path(__file__).with_name("assets")
+
+
+def _read(*names: str) -> str:
+    return "\n".join((_ASSETS / name).read_text(encoding="utf-8") for name in names)
+
+
+class InlineCharts:
+    """These are the pieces of markup that a page needs to draw charts."""
+
+    def __init__(self) -> None:
+        code = f"/* {_read('vendor/uPlot.LICENSE')} */\n"
+        code += _read("vendor/uPlot.iife.min.js", "plot.js")
+        digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+        self.script = Markup(f'<script type="module">{code}</script>')
+        self.script_source = Markup(f"'sha256-{digest}'")
+        self.style = Markup(f"<style>{_read('vendor/uPlot.min.css', 'chart.css')}</style>")
+
+    @staticmethod
+    def draw(chart: Mapping[str, object]) -> Markup:
+        return Markup(
+            '<div data-chart="{}"><noscript>This chart needs JavaScript: {}.</noscript></div>'
+        ).format(json.dumps(chart, separators=(",", ":"), allow_nan=False), chart["title"])
