@@ -7,14 +7,14 @@ import sys
 import pytest
 
 from giveway._slurm import notice
-from giveway.checkpoint import Checkpoints
+from giveway.checkpoint import CheckpointError, Checkpoints
 from giveway.checkpoint import _discovery as discovery
 from giveway.checkpoint._client import Save
 from giveway.checkpoint._on_slurm.progress import note_attempt
 from giveway.checkpoint._on_slurm.unsaved import Unsaved
 from tests.support import ROOT
 
-JOB = {"SLURM_JOB_ID": "7", "SLURM_CLUSTER_NAME": "lab"}
+JOB = {"SLURM_JOB_ID": "7", "SLURM_CLUSTER_NAME": "lab", notice.VARIABLE: "1"}
 BATCH = JOB | {"ENVIRONMENT": "BATCH", "SLURM_SUBMIT_DIR": "/home/ada"}
 
 
@@ -22,6 +22,7 @@ def test_the_manual_gives_the_options_that_giveway_submits_with():
     page = (ROOT / "docs/slurm/checkpoints.md").read_text()
 
     assert "".join(f"#SBATCH {option}\n" for option in notice.sbatch_options()) in page
+    assert f"export {notice.VARIABLE}=1\n" in page
 
 
 @pytest.mark.parametrize(
@@ -31,8 +32,9 @@ def test_the_manual_gives_the_options_that_giveway_submits_with():
         (BATCH | {"SLURM_RESTART_COUNT": "2"}, "/home/ada/checkpoints/lab-7", True),
         (BATCH | {"GIVEWAY_CHECKPOINT_DIR": "/scratch/a"}, "/scratch/a", True),
         (JOB, "checkpoints", True),
+        (BATCH | {notice.VARIABLE: "0"}, "checkpoints", False),
         # These are what `run --sbatch` sets, and a server that itself runs in a Slurm job.
-        ({"SLURM_JOB_ID": "7", "SLURM_SUBMIT_DIR": "/home/ada"}, "checkpoints", False),
+        (BATCH | {"SLURM_CLUSTER_NAME": ""}, "checkpoints", False),
         (BATCH | {"GIVEWAY_SAVED_FILE": "saved"}, "checkpoints", False),
     ],
 )
@@ -45,6 +47,42 @@ def test_only_a_real_batch_job_gets_a_folder_of_its_own(
 
     assert Checkpoints().folder == tmp_path / folder
     assert discovery.find_client().requeues_itself == hears
+
+
+def test_a_misspelt_request_for_notice_is_refused(give_notice, monkeypatch):
+    monkeypatch.delenv("GIVEWAY_SAVED_FILE")
+    monkeypatch.setenv(notice.VARIABLE, "yes")
+
+    with pytest.raises(CheckpointError, match="is 'yes', and must be 1 or 0"):
+        Checkpoints()
+
+
+OF_THE_FIRST_RELEASE = """
+import signal
+from giveway.checkpoint import Checkpoints, has_notice
+
+checkpoints = Checkpoints()
+last = checkpoints.latest()
+step = last.step + 1 if last else 1
+signal.raise_signal(signal.SIGURG)
+print(step, has_notice(), signal.getsignal(signal.SIGTERM).name)
+with checkpoints.save(step) as folder:
+    (folder / "state").touch()
+"""
+
+
+@pytest.mark.parametrize("named", [{}, {"GIVEWAY_CHECKPOINT_DIR": "checkpoints"}])
+def test_a_job_that_asks_for_no_notice_resumes_from_the_last_and_keeps_its_signals(tmp_path, named):
+    (tmp_path / "train.py").write_text(OF_THE_FIRST_RELEASE)
+    for step in (1, 2):
+        job = BATCH | named | {"SLURM_JOB_ID": str(step), "SLURM_SUBMIT_DIR": str(tmp_path)}
+        del job[notice.VARIABLE]
+        words = [sys.executable, "train.py"]
+
+        done = subprocess.run(words, env=job, cwd=tmp_path, capture_output=True, text=True)
+
+        assert (done.stdout, done.stderr) == (f"{step} False SIG_DFL\n", "")
+    assert len(list(tmp_path.glob("checkpoints/save-*"))) == 2
 
 
 @pytest.mark.parametrize(

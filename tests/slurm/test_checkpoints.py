@@ -134,6 +134,18 @@ def test_a_cancelled_job_saves_and_stays_cancelled_and_the_next_does_not_resume_
     other.prints("0 begins after 0")
 
 
+def test_a_script_that_does_not_ask_for_notice_is_left_to_slurm(slurm, without_user_signal):
+    script = "#!/bin/sh\n#SBATCH --gpus=1\nsrun python train.py\n"
+    job = training.submit(slurm, script=script)
+    job.trains()
+
+    training.preempt(slurm)
+
+    eventually(lambda: slurm.job(job.id).state != "RUNNING")
+    assert "giveway" not in job.output()
+    assert not (job.folder / "checkpoints").exists()
+
+
 @pytest.mark.parametrize(
     ("options", "signal", "cause"),
     [(["--no-requeue"], "URG", "without --requeue"), ([], "TERM", "no notice from Slurm")],
@@ -151,7 +163,7 @@ def test_a_job_that_is_not_to_be_requeued_saves_and_says_why(slurm, options, sig
 
 def test_an_interactive_job_saves_and_is_resumed_by_hand(slurm, tmp_path):
     words = ["srun", "--job-name=by-hand", sys.executable, training.SCRIPT]
-    how = {"env": slurm.environment, "cwd": tmp_path, "text": True}
+    how = {"env": slurm.environment | {notice.VARIABLE: "1"}, "cwd": tmp_path, "text": True}
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **how) as srun:
         assert "0 step 1\n" in srun.stdout
         [job] = [job for job in slurm.cluster.jobs() if job.name == "by-hand"]
@@ -202,7 +214,7 @@ def test_an_ordinary_user_may_requeue_their_own_job(slurm):
     job.resumes_and_finishes()
 
 
-TORCHRUN = SEVERAL_NODES.partition("append\n")[2]
+TORCHRUN = SEVERAL_NODES.partition("NOTICE=1\n")[2]
 ON_ONE_NODE = "torchrun --standalone --nproc-per-node=2 train.py"
 
 

@@ -4,11 +4,14 @@ Notice is SIGURG. Slurm signals every process of a step: launchers, shells and d
 SIGUSR1 would kill those, and SIGTERM makes torchrun kill its workers. SIGURG is ignored by a
 process that has no handler. So it may be sent to any job, and no job has to opt in to get it.
 
-A script that uses `giveway.checkpoint` saves on that signal, and then requeues its own job. Any
-other job runs on, so whoever gives notice ends the job once the grace is over.
+A script that uses `giveway.checkpoint`, and has VARIABLE set, saves on that signal and then requeues
+its own job. Any other job runs on, so whoever gives notice ends the job once the grace is over.
 """
 
 SIGNAL = "URG"
+
+VARIABLE = "GIVEWAY_SLURM_NOTICE"
+"""A job sets this to 1, since Slurm does not tell a job which --signal it was submitted with."""
 
 SECONDS_BEFORE_LIMIT = 120
 """This is the usual notice of a time limit. Slurm may give up to a minute more."""

@@ -15,7 +15,8 @@ A script resumes from its latest checkpoint, polls for notice, and saves before 
                 save(folder)
             give_way()
 
-Slurm gives notice too. Elsewhere there is never one, so the same script runs anywhere.
+Slurm gives notice too, to a job that sets GIVEWAY_SLURM_NOTICE=1. Elsewhere there is never one, so
+the same script runs anywhere.
 
 This package needs only the standard library. Its modules `pytorch`, `lightning`, `transformers`
 and `deepspeed` do all of the above for their framework, on one rank or on many.

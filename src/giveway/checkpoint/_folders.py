@@ -46,7 +46,7 @@ class Checkpoints:
     Args:
         folder: Where they are kept. The default is $GIVEWAY_CHECKPOINT_DIR, or else
             `checkpoints` in the working directory. In a pod, one of the first two is required.
-            A Slurm batch job gets `checkpoints/CLUSTER-JOBID`, where it was submitted.
+            A Slurm batch job with GIVEWAY_SLURM_NOTICE=1 gets `checkpoints/CLUSTER-JOBID`.
             In that folder, each training of a job gets one of its own when it calls `latest()`.
         keep: How many to keep. Each save removes any older ones.
     """

@@ -72,8 +72,8 @@ watcher = _NoticeWatcher()
 def has_notice() -> bool:
     """Return whether the job has been asked to save and stop.
 
-    It is cheap enough to call at every step, and is always false outside Giveway and Slurm. Under
-    them, the first call installs a handler that makes SIGTERM count as notice.
+    It is cheap enough to call at every step. It is always false outside Giveway, unless a Slurm job
+    has GIVEWAY_SLURM_NOTICE=1. Otherwise the first call makes SIGTERM count as notice.
     """
     now = time.monotonic()
     if now < watcher.next_poll:
@@ -90,7 +90,7 @@ def give_way() -> None:
     """Report that all is saved, so that the GPUs are freed at once, and exit with code 75.
 
     Call it after the save that `has_notice()` asked for. In a pod it first waits to be evicted,
-    and returns if the notice is withdrawn instead. Under Slurm it requeues the job.
+    and returns if the notice is withdrawn instead. On Slurm's notice it requeues the job.
     """
     give_way_together(SINGLE_PROCESS)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from giveway._backends.slurm.records import Record
 from giveway._protocol.placeholders import variable_for
+from giveway._slurm import notice
 
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_TIME_FORMAT")
 _OF_A_JOB = (
@@ -15,7 +16,7 @@ _OF_A_JOB = (
         "GIVEWAY_WATCHING_FILE",
         "GIVEWAY_SAVED_FILE",
     ),
-    *("GIVEWAY_NODE", "MASTER_ADDR", "MASTER_PORT", "PET_"),
+    *("GIVEWAY_NODE", "MASTER_ADDR", "MASTER_PORT", "PET_", notice.VARIABLE),
 )
 _ALWAYS_LEFT_OUT = ("CUDA_VISIBLE_DEVICES", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
 
@@ -55,7 +56,7 @@ def for_command(record: Record, node: int) -> dict[str, str]:
     if task is not None:
         own["GIVEWAY_TASK"] = str(task)
         own |= {variable_for(name): value for name, value in record.values(task).items()}
-    defaults = {"PYTHONUNBUFFERED": "1"}
+    defaults = {"PYTHONUNBUFFERED": "1", notice.VARIABLE: "1"}
     if not plan.spec.sbatch:
         own |= {"GIVEWAY_NODES": str(plan.nodes), "GIVEWAY_NODE_RANK": str(node)}
         # torchrun takes PET_NAME as the default of its `--name`.

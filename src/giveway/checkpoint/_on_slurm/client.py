@@ -163,7 +163,7 @@ class SlurmClient(SchedulerClient):
         warn(f"this job does not requeue itself, since {cause}.{where}")
 
     def _mention_other_checkpoints(self) -> None:
-        """A run outside a batch job saves in `checkpoints`, as every job did in release 0.1."""
+        """The same script saved in `checkpoints` until its job asked for notice."""
         is_in_own_folder = self._folder() in self.trainings and not super().job_folder()
         if is_in_own_folder and self.is_first_attempt() and any(Path().glob("checkpoints/save-*")):
             warn(
