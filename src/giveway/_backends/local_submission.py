@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
 from giveway._backends.option_support import LOCAL, refuse_unsupported
+from giveway._protocol.command.script_changes import fingerprints
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import settings_folder
-from giveway._protocol.script_changes import fingerprints
 
 if TYPE_CHECKING:
     from giveway._backends.job_spec import JobSpec

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from giveway._backends.job_spec import JobSpec
-from giveway._protocol.errors import UserError, suggest
-from giveway._protocol.placeholders import (
+from giveway._protocol.command.placeholders import (
     NAME,
     OF_EVERY_JOB,
     names_in,
     tells_tasks_apart,
     variable_for,
 )
+from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import quoted
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")

@@ -22,7 +22,7 @@ from giveway._model.resources import (
     show_amount,
     show_gpus,
 )
-from giveway._protocol.exits import describe_exit
+from giveway._protocol.command.exits import describe_exit
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 _JOBS_NAMED = 4

@@ -3,7 +3,7 @@
 import re
 import time
 
-from giveway._protocol.exits import describe_exit
+from giveway._protocol.command.exits import describe_exit
 from giveway._protocol.quoting import one_line
 from giveway._protocol.status import ReasonStatus
 from giveway._protocol.units import show_duration

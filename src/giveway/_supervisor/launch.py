@@ -6,7 +6,7 @@ import os
 import signal
 import termios
 
-from giveway._protocol.script_changes import changed_scripts
+from giveway._protocol.command.script_changes import changed_scripts
 from giveway._supervisor import cgroup, surroundings
 
 # These exit codes are the shell's.

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from giveway._backends.job_spec import JobSpec
+from giveway._protocol.command.placeholders import fill, tells_tasks_apart, values_of_task
 from giveway._protocol.errors import UserError
-from giveway._protocol.placeholders import fill, tells_tasks_apart, values_of_task
 from giveway._protocol.run_files import RunFiles, read_json, write_json
 from giveway._protocol.task_numbers import TaskNumbers, task_id
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from giveway._backends.slurm.records import Record
-from giveway._protocol.placeholders import variable_for
+from giveway._protocol.command.placeholders import variable_for
 from giveway._slurm import notice
 
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_TIME_FORMAT")

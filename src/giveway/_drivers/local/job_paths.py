@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from giveway._protocol.command.placeholders import fill, tells_tasks_apart, variable_for
 from giveway._protocol.home import Home
-from giveway._protocol.placeholders import fill, tells_tasks_apart, variable_for
 from giveway._store.records import JobRecord
 
 

@@ -31,8 +31,13 @@ from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.share_keys import SHARING_KEYS
 from giveway._kube.translate.shares.claims import CLAIM_NAME, template_for
 from giveway._model.job import Checkpointing
+from giveway._protocol.command.placeholders import (
+    fill,
+    tells_tasks_apart,
+    values_of_task,
+    variable_for,
+)
 from giveway._protocol.errors import UserError
-from giveway._protocol.placeholders import fill, tells_tasks_apart, values_of_task, variable_for
 from giveway._protocol.quoting import quoted
 
 _LONGEST_STEM = 40

@@ -11,14 +11,13 @@ from dateutil.parser import isoparse
 
 from giveway._backends.option_support import SLURM
 from giveway._backends.protocol import UsageQuery
-from giveway._cli.options.backend import add_local, backend_of, choice_of
+from giveway._cli.options.backend import add_local, backend_of, choice_of, named_backend
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.values import add_json
 from giveway._cli.printing.output import plain, print_csv, print_json, print_table, remark
 from giveway._model.doubts import doubts_in
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError, suggest
-from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
 from giveway._service.usage_report import (
     GROUPINGS,
@@ -118,12 +117,13 @@ def main(arguments: Namespace) -> int:
 
 def _reads_sacct(arguments: Namespace) -> bool:
     if arguments.files:
-        if arguments.database or arguments.kubernetes or arguments.local:
+        if arguments.database or named_backend(arguments) not in (None, SLURM):
             raise UserError("both a file of sacct's and a ledger were named. Drop one.")
         return True
     if arguments.database or os.environ.get("GIVEWAY_DATABASE"):
         return False
-    return choice_of(arguments).backend == SLURM and not os.path.exists(find_home().of_slurm.ledger)
+    is_on_slurm = choice_of(arguments).backend == SLURM
+    return is_on_slurm and not os.path.exists(backend_of(arguments).ledger_address())
 
 
 def _read_sacct(arguments: Namespace, since: float, until: float) -> Report:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from giveway._model.gates import Sweep
 from giveway._model.progress import JobProgress
 from giveway._model.reasons import AnyReason, DependencyFailed
-from giveway._protocol.placeholders import fill, values_of_task
+from giveway._protocol.command.placeholders import fill, values_of_task
 from giveway._protocol.task_numbers import TaskNumbers, task_id
 from giveway._store.records import LIVE_STATES, Cancellation, JobRecord, JobState
 
