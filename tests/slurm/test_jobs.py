@@ -166,6 +166,20 @@ def test_a_failure_is_tried_again_and_the_hook_runs_once_at_the_end(slurm, me):
     me.ok("wait", after)
 
 
+def test_the_task_that_has_the_sweeps_number_is_tried_again_alone(slurm, me):
+    script = "until [ -e fail-$GIVEWAY_TASK ]; do sleep 0.1; done; exit 3"
+    sweep = me.submit("--array", "1-2", "--retries", "1", "--", "sh", "-c", script)
+    for task in (1, 2):
+        slurm.wait_for(f"{sweep}_{task}", "RUNNING")
+    assert slurm.job(f"{sweep}_2").raw_id == sweep
+
+    (me.home / "fail-2").touch()
+
+    assert slurm.wait_for(f"{sweep}_2", "PENDING").restarts == 1
+    other = slurm.job(f"{sweep}_1")
+    assert (other.state, other.restarts) == ("RUNNING", 0)
+
+
 def test_each_node_saves_when_preempted_and_resumes(slurm, me):
     job = me.submit("--gpus", "4", "--tier", "experiment", *SAVING)
     for rank in "01":

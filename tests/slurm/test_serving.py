@@ -76,11 +76,24 @@ def test_an_operator_reclaims_a_training_twice_and_an_owner_snoozes(site, slurm,
 
 def test_a_job_of_giveway_run_hears_its_notice(site, slurm):
     me = Login(slurm)
-    job = me.submit("--grace", "1s", "--", "sleep", "600")
+    job = me.submit("--checkpoint", "on-notice", "--", "sleep", "600")
     server = site.serve(policy=POLICY % ("1s", "10m")).says("is being stopped in")
 
     eventually(lambda: (job, "reclaimed") in [(r.job, r.ending) for r in runs_in(server.ledger)])
     assert slurm.job(job).restarts == 1
+
+
+def test_a_job_of_giveway_run_that_cannot_save_outlasts_a_withdrawn_notice(site, slurm):
+    me = Login(slurm)
+    job = me.submit("--grace", "1s", "--", "sleep", "600")
+    server = site.serve(policy=POLICY % ("1s", "10m")).says("is being stopped in")
+    time.sleep(2)  # Its own grace is over.
+
+    me.ok("snooze", job)
+
+    server.says(f"job {job} runs on")
+    story = me.why(job)
+    assert (story["state"], story["attempts"]) == ("running", 1)
 
 
 def test_a_plain_user_may_run_only_shadow_mode_which_changes_nothing(site, slurm):

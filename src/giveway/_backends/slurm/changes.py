@@ -5,7 +5,7 @@ import time
 
 from giveway._backends.option_support import SLURM, refusal_of_field
 from giveway._backends.protocol import JobChanges, Remark
-from giveway._backends.slurm.finding import Finder, Found, Part, is_runners
+from giveway._backends.slurm.finding import Finder, Found, Part, has_runner
 from giveway._backends.slurm.ids import Target
 from giveway._backends.slurm.options import check_names, whole_minutes
 from giveway._backends.slurm.reports import status_of
@@ -106,7 +106,7 @@ class Change:
         """Return whether the job has Giveway's runner. If it is this user's, tell that why."""
         record = self._found.record
         if record is None:
-            return is_runners(running[0].job)
+            return has_runner(running[0].job)
         attempts = [record.attempt(part.task, part.job.restarts + 1) for part in running]
         try:
             for attempt in attempts:

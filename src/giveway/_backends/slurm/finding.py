@@ -210,7 +210,7 @@ class Finder:
         )
 
 
-def is_runners(job: Job) -> bool:
+def has_runner(job: Job) -> bool:
     """Return whether Giveway's runner has a job's output and gives it notice, whoever owns it."""
     return os.path.basename(job.command) == BATCH_SCRIPT and job.stdout == os.devnull
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from giveway._backends.protocol import AttemptOutput, Remark
-from giveway._backends.slurm.finding import Finder, Found, is_runners
+from giveway._backends.slurm.finding import Finder, Found, has_runner
 from giveway._backends.slurm.ids import Target
 from giveway._backends.slurm.records import OUTPUT_FILES, Attempt, revalidate
 from giveway._backends.slurm.reports import status_of
@@ -141,7 +141,7 @@ def _file_of(found: Found) -> str:
     job, task = found.parts[0].job, found.parts[0].task
     if found.record and (noted := found.record.notes(OUTPUT_FILES).get(str(task))):
         return noted
-    if is_runners(job):
+    if has_runner(job):
         raise UserError(
             f"only {job.user} can read the output of job {found.target.id}.", NOT_ALLOWED
         )

@@ -23,9 +23,10 @@ from giveway._backends.slurm.records import OUTPUT_FILES, Record
 from giveway._protocol import run_files
 from giveway._protocol.errors import TRY_AGAIN
 from giveway._protocol.save_report import read_save_report
-from giveway._slurm import notice
+from giveway._slurm import marks, notice
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import SlurmError, UnreachableError
+from giveway._slurm.jobs import Job
 
 _UNKNOWN = 125
 _TIMED_OUT = 124
@@ -36,6 +37,7 @@ _TIME_TO_REQUEUE = 2 * run_files.KILL_AFTER
 _LOOK_FOR_SAVES_EVERY = 0.2
 _TRY_TO_REQUEUE_FOR = 300
 _TRY_TO_REQUEUE_EVERY = 10
+_SIGNAL_FOLLOWS_MARK_WITHIN = 60
 
 _STOPS = {
     "preempted": "Slurm preempted it",
@@ -50,9 +52,10 @@ class Runner:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._plan = record.plan
-        _, self._task, number = variables.this_job()
+        job, self._task, number = variables.this_job()
         self._attempt = record.attempt(self._task, number)
-        self._slurm_id = os.environ["SLURM_JOB_ID"]
+        # One task of an array has the array's number, which to scontrol names all of its tasks.
+        self._slurm_id = job if self._task is None else f"{job}_{self._task}"
         self._cluster = Cluster()
         self._signals: set[int] = set()
         self._cause: str | None = None
@@ -131,28 +134,42 @@ class Runner:
     def _look(self, control: int, *, is_signalled: bool) -> None:
         """Find out why Slurm has signalled, which the signal does not say, and give notice."""
         now, grace = time.time(), self._plan.grace
-        is_preempted, end = self._ask_slurm()
+        job = self._ask_slurm()
+        end = self._end_of(job)
+        is_from_outside = end > now + grace + _SIGNAL_EARLY_BY and not self._is_left_to_server(job)
         self._look_at = math.inf
-        if is_preempted:
+        if job and job.preempt_time:
             self._give_notice(control, "preempted", end)
-        elif is_signalled and (
-            self._attempt.requeue_request.exists() or end > now + grace + _SIGNAL_EARLY_BY
-        ):
+        elif is_signalled and (self._attempt.requeue_request.exists() or is_from_outside):
             self._give_notice(control, "requeued", min(end, now + grace))
         elif end > now + grace + 1:
             self._look_at = end - grace
         else:
             self._give_notice(control, "time-limit", end)
 
-    def _ask_slurm(self) -> tuple[bool, float]:
-        """Return whether the job is being preempted, and when its time is up."""
+    def _ask_slurm(self) -> Job | None:
         with contextlib.suppress(SlurmError):
-            for job in self._cluster.jobs([self._slurm_id]):
-                if job.raw_id == self._slurm_id:
-                    is_limited = job.time_limit or job.preempt_time
-                    return bool(job.preempt_time), (is_limited and job.end) or math.inf
+            jobs = self._cluster.jobs([self._slurm_id])
+            return next((job for job in jobs if job.raw_id == os.environ["SLURM_JOB_ID"]), None)
+        return None
+
+    def _end_of(self, job: Job | None) -> float:
+        """Return when the job's time, or its grace, is up."""
+        if job:
+            return ((job.time_limit or job.preempt_time) and job.end) or math.inf
         started_at = self._attempt.read().get("started_at", time.time())
-        return False, started_at + (self._plan.spec.time_limit or math.inf)
+        return float(started_at + (self._plan.spec.time_limit or math.inf))
+
+    def _is_left_to_server(self, job: Job | None) -> bool:
+        """Say whether this is the notice of a reclaim, and of no use to the command.
+
+        `serve --slurm` stops the job after the grace, unless it withdraws the notice before.
+        """
+        mark = job and marks.reclaim_in(job.comment)
+        if not mark or abs(time.time() - mark.at) > _SIGNAL_FOLLOWS_MARK_WITHIN:
+            return False
+        is_watching = os.path.lexists(self._attempt.files_of(0).watching)
+        return not (is_watching or self._plan.spec.checkpoint == "on-notice")
 
     def _give_notice(self, control: int, cause: str, deadline: float) -> None:
         self._cause = cause
@@ -179,7 +196,8 @@ class Runner:
         is_stopped = not failure and any(ending["interrupted"] for ending in endings)
         is_slurms_stop = signal.SIGTERM in self._signals
         # With no send_user_signal, Slurm's notice is a SIGTERM to the nodes' supervisors.
-        if is_stopped and not (self._cause or is_slurms_stop) and self._ask_slurm()[0]:
+        is_unexplained = is_stopped and not (self._cause or is_slurms_stop)
+        if is_unexplained and (job := self._ask_slurm()) and job.preempt_time:
             self._cause = "preempted"
         facts: dict[str, Any] = {
             "ended_at": time.time(),
