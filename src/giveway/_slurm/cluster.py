@@ -97,6 +97,11 @@ class Cluster:
     def config(self) -> Config:
         return Config(self.commands.run("scontrol", "show", "config"))
 
+    def config_of_slurmdbd(self) -> Config:
+        """It has a PrivateData of its own, which bears on sacct and sreport."""
+        shown = self.commands.run("sacctmgr", "show", "config")
+        return Config(shown.rpartition("SlurmDBD configuration")[2])  # slurm.conf's come first.
+
     def _details(self, *raw_id: str) -> dict[str, GpuIndexes]:
         try:
             shown = self.commands.run("scontrol", "--all", "--details", "show", "job", *raw_id)

@@ -48,23 +48,32 @@ def test_idleness_is_added_to_the_run_that_it_is_about(path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (None, "GIVEWAY_SLURM_STATUS is unset"),
         ("", "is not a file that"),
         ('{"jobs": {}}', "is not a file that"),
         (published(age=7200), "the server on head has been silent for 2h"),
     ],
-    ids=["no server", "empty", "another file", "stale"],
+    ids=["empty", "another file", "stale"],
 )
-def test_without_a_current_file_the_rest_is_shown(path, monkeypatch, text, cause):
-    if text is None:
-        monkeypatch.delenv("GIVEWAY_SLURM_STATUS")
-    else:
-        path.write_text(text)
+def test_without_a_current_file_the_rest_is_shown(path, text, cause):
+    path.write_text(text)
     remarks = []
 
     assert server.add_to_status(status(), remarks.append) == status()
     [remark] = remarks
     assert cause in remark
+
+
+def test_a_site_with_no_server_hears_nothing_of_one_unless_it_has_died(path, monkeypatch):
+    monkeypatch.delenv("GIVEWAY_SLURM_STATUS")
+    assert server.add_to_status(status(), pytest.fail) == status()
+    (path.parent / "slurm").mkdir()
+    (path.parent / "slurm/status.json").write_text(published(age=7200))
+    remarks = []
+
+    server.add_to_status(status(), remarks.append)
+
+    [remark] = remarks
+    assert "has been silent for 2h" in remark
 
 
 @pytest.mark.parametrize(

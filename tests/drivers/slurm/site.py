@@ -32,6 +32,7 @@ class FakeSlurm:
         self.accounts = []
         self.changes = []
         self.error = None
+        self.of_slurmdbd = ""
         self.sizes = {"n1": 4, "n2": 4}
 
     def add(self, job_id, state="RUNNING", gpus=1, **fields):
@@ -71,6 +72,11 @@ class FakeSlurm:
 
     def config(self):
         return CONFIG
+
+    def config_of_slurmdbd(self):
+        if isinstance(self.of_slurmdbd, Exception):
+            raise self.of_slurmdbd
+        return Config(self.of_slurmdbd)
 
     def ended_runs(self, since, until):
         return [run for run in self.accounts if since <= run.end <= until]
@@ -125,11 +131,11 @@ async def until(condition):
 
 
 @contextlib.asynccontextmanager
-async def serving(slurm, folder, policy, *, shadow=False, interval=3600):
+async def serving(slurm, folder, policy, *, shadow=False, interval=3600, publish=None):
     folder.mkdir(exist_ok=True)
     (folder / "policy.yaml").write_text(policy)
     sinks = sinks_of({}, folder / "ledger.db")
-    options = Options(folder / "policy.yaml", shadow, interval, None, sinks, None)
+    options = Options(folder / "policy.yaml", shadow, interval, publish, sinks, None)
     server = Server(Home(folder), options, slurm, Rights(CONFIG, "root", True, True))
     stopping = asyncio.Event()
     running = asyncio.create_task(server.run(stopping))

@@ -90,3 +90,21 @@ async def test_nodes_may_shrink_and_leave_under_their_jobs(slurm, tmp_path):
             await server.poll()
 
             assert build_scene(server.monitoring)["held"] == held
+
+
+@pytest.mark.parametrize(
+    ("of_slurmdbd", "mode"),
+    [
+        ("PrivateData = none", 0o644),
+        ("PrivateData = events,usage", 0o640),
+        (UnreachableError("away"), 0o640),
+    ],
+)
+@in_a_loop
+async def test_what_slurmdbd_hides_is_not_published_to_all(slurm, tmp_path, of_slurmdbd, mode):
+    slurm.of_slurmdbd = of_slurmdbd
+    shared, own = tmp_path / "shared.json", tmp_path / "status.json"
+    async with serving(slurm, tmp_path, "{}", publish=shared):
+        await until(lambda: shared.exists() and own.exists())
+
+    assert (shared.stat().st_mode & 0o777, own.exists()) == (mode, False)

@@ -48,8 +48,7 @@ def snooze(cluster: Cluster, job_id: str, seconds: float) -> SnoozeResult:
 
 
 def add_to_status(status: SchedulerStatus, remark: Remark) -> SchedulerStatus:
-    is_overview = "models" in status
-    if known := _current(remark, is_expected=is_overview):
+    if known := _current(remark, is_overview="models" in status):
         status["problems"] += known["problems"]
         status["teams"] = known["teams"]
         status["server"]["leader"] = known["host"]
@@ -58,7 +57,7 @@ def add_to_status(status: SchedulerStatus, remark: Remark) -> SchedulerStatus:
 
 
 def add_to_story(story: JobStory, remark: Remark) -> JobStory:
-    if known := _current(remark, is_expected=False):
+    if known := _current(remark, is_overview=False):
         _add_to_jobs([story], known)
         ours = known["decisions"].get(story["id"].replace(".", "_"), [])
         story["decisions"] = sorted([*story["decisions"], *ours], key=lambda each: each["at"])
@@ -95,13 +94,13 @@ def _add_to_jobs(jobs: Iterable[JobStatus], known: Published) -> None:
             job["idle"] = idle | {"text": f"in task {task}, {idle['text']}"}
 
 
-def _current(remark: Remark, *, is_expected: bool) -> Published | None:
-    """Many sites have no server, so not every answer says that there is none."""
+def _current(remark: Remark, *, is_overview: bool) -> Published | None:
+    """Many sites have no server, so its absence is mentioned only where there is a sign of one."""
     named = os.environ.get(published.VARIABLE)
     try:
         return _read(named or _own_copy())
     except UserError as error:
-        if named or is_expected:
+        if named or (is_overview and os.path.exists(_own_copy())):
             remark(f"idleness and budgets are not shown: {error}")
         return None
 
@@ -116,7 +115,7 @@ def _read(path: str) -> Published:
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from None
     if found is None and path == _own_copy():
-        raise UserError(f"no 'giveway serve --slurm' runs here, and {published.VARIABLE} is unset.")
+        raise UserError("no 'giveway serve --slurm' runs here.")
     if found is None or not found.keys() >= Published.__required_keys__:
         raise UserError(f"{path} is not a file that 'giveway serve --slurm --publish' has written.")
     known = cast(Published, found)

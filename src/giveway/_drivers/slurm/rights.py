@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from giveway._protocol.errors import NOT_ALLOWED
 from giveway._slurm.cluster import Cluster
-from giveway._slurm.commands import RefusedError
+from giveway._slurm.commands import RefusedError, SlurmError
 from giveway._slurm.config import Config
 
 _NEEDED_TO_SEE = frozenset(["jobs", "nodes", "partitions"])
+_IN_A_STATUS = frozenset(["jobs", "nodes", "usage", "accounts", "users"])
 
 
 class Rights(NamedTuple):
@@ -44,6 +45,18 @@ class Rights(NamedTuple):
             )
             advice += "." if more_advice else ""
         return RefusedError(f"{cause} user {self.user}. {advice}{more_advice}", NOT_ALLOWED)
+
+
+def why_status_is_private(cluster: Cluster, config: Config) -> str | None:
+    """Return why not every user may read what the server publishes, or None if all may."""
+    hidden = config.words("PrivateData")
+    if config.has_accounting:
+        try:
+            hidden |= cluster.config_of_slurmdbd().words("PrivateData")
+        except SlurmError as error:
+            return f"slurmdbd's PrivateData is unknown until the server's next start: {error}"
+    hidden &= _IN_A_STATUS
+    return f"PrivateData hides {' and '.join(sorted(hidden))}." if hidden else None
 
 
 def read_rights(cluster: Cluster) -> Rights:

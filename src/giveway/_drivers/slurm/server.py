@@ -13,7 +13,7 @@ from giveway._drivers.slurm.driver import SlurmDriver
 from giveway._drivers.slurm.poller import Poller
 from giveway._drivers.slurm.publisher import Publisher
 from giveway._drivers.slurm.reclaimer import SNOOZE_COMMAND, Reclaimer
-from giveway._drivers.slurm.rights import Rights, read_rights
+from giveway._drivers.slurm.rights import Rights, read_rights, why_status_is_private
 from giveway._drivers.slurm.runs import RunRecorder
 from giveway._drivers.slurm.state import StateFile
 from giveway._drivers.slurm.telemetry import JobTelemetryPoller
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 _LOCK_TIMEOUT = 3.0
 _COMMANDS_FINISH_WITHIN = 3.0
-_PRIVATE_IN_A_STATUS = frozenset(["jobs", "usage", "accounts", "users"])
 
 
 class Options(NamedTuple):
@@ -81,6 +80,8 @@ class Server:
         self._options = options
         self._cluster = cluster
         self._rights = rights
+        self._why_private = options.publish and why_status_is_private(cluster, rights.config)
+        self._own_copy = home.path / published.FILE_NAME
         state = StateFile(home.path / "state.json")
         path = options.policy and options.policy.absolute()
         last_good = state.stored.policy_text if state.stored.policy_path == str(path) else None
@@ -138,6 +139,8 @@ class Server:
                 for service in services:
                     service.cancel()
             await monitoring.ledger_writer.write_the_last()
+        with contextlib.suppress(OSError):  # A file that is left tells of a server that has died.
+            self._own_copy.unlink()
         log.info("stopped")
 
     def _services(self, dashboard_link: str) -> Iterator[Coroutine[None, None, None]]:
@@ -147,11 +150,9 @@ class Server:
         yield self.poller.run()
         yield self.monitoring.run()
         yield self.reclaimer.run()
-        own_copy = self._home.path / published.FILE_NAME
-        yield self._publisher.keep(own_copy, 0o600, options.interval, dashboard_link)
+        yield self._publisher.keep(self._own_copy, 0o600, options.interval, dashboard_link)
         if options.publish:
-            is_private = config.words("PrivateData") & _PRIVATE_IN_A_STATUS
-            mode = 0o640 if is_private else 0o644
+            mode = 0o640 if self._why_private else 0o644
             yield self._publisher.keep(options.publish, mode, options.interval)
         if config.accounts_gpus:
             yield self._recorder.follow_accounts(self._cluster, options.interval)
@@ -171,6 +172,8 @@ class Server:
                 "only root and SlurmUser may write to a job's output, so warnings go to the job's "
                 "comment, to 'giveway status' and to the webhook alone."
             )
+        if cause := self._why_private:
+            log.info("only its group can read %s, since %s", self._options.publish, cause)
         if driver.loop.policy_file.policy.reservations:
             log.info("the policy's reservations apply only through 'giveway export slurm'")
         driver.loop.log_policy_warnings()

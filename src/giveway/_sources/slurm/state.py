@@ -22,8 +22,6 @@ from giveway._sources.slurm.queue import Queue, is_squeue, read_queue
 from giveway._sources.slurm.runs import Accounts, accounts_of, period_of, read_runs
 
 _HOW_TO_SAVE = f"Save it with: {SACCT_COMMAND}"
-_DBD = "SlurmDBD configuration"
-"""sacctmgr shows slurm.conf's settings first, and slurmdbd's after this heading."""
 
 
 @dataclass
@@ -154,15 +152,14 @@ def _ask_sacct(
     config.require_gpu_accounting()
     records = cluster.runs(since, until)
     accounts = accounts_of(records)
-    # slurmdbd has a PrivateData of its own, and under it sacct leaves jobs out in silence.
-    if _may_be_only_own({run.user for run in records}):
-        of_slurmdbd = Config(cluster.commands.run("sacctmgr", "show", "config").rpartition(_DBD)[2])
-        if "jobs" in of_slurmdbd.words("PrivateData"):
-            gap = (
-                "PrivateData=jobs in slurmdbd.conf hides other users' past jobs from you. Run this "
-                "as root or an operator."
-            )
-            return accounts._replace(gaps=(gap,))
+    # Under PrivateData, sacct leaves jobs out in silence.
+    is_suspect = _may_be_only_own({run.user for run in records})
+    if is_suspect and "jobs" in cluster.config_of_slurmdbd().words("PrivateData"):
+        gap = (
+            "PrivateData=jobs in slurmdbd.conf hides other users' past jobs from you. Run this as "
+            "root or an operator."
+        )
+        return accounts._replace(gaps=(gap,))
     return accounts
 
 
