@@ -289,3 +289,32 @@ def test_a_report_from_sacct(site):
         ("'=vision", "24.0", "0"),
         ("nlp", "5.0", "2"),
     ]
+
+
+@pytest.mark.parametrize("respell", [str.lower, str.title])
+def test_headers_are_read_in_any_case(tmp_path, respell):
+    for path in EXAMPLE:
+        header, _, rows = path.read_text().partition("\n")
+        if path.stem == "sinfo":
+            rows, header = f"{respell(header)}\n{rows}", f"$ {SINFO_COMMAND}"
+        elif path.suffix == ".txt":
+            header = respell(header)
+        (tmp_path / path.name).write_text(f"{header}\n{rows}")
+
+    respelt = json_of("audit", *tmp_path.iterdir())
+
+    assert respelt["findings"] == json_of("audit", *EXAMPLE)["findings"]
+
+
+def test_a_requeue_is_not_passed_off_as_lost_work_nor_as_no_preemption(site):
+    site.node("gpu01")
+    site.ran(7, "PREEMPTED", 30, 27)
+    site.ran(8, "REQUEUED", 30, 28)
+    files = site.save("sacct", "sinfo")
+
+    [finding] = json_of("audit", *files)["past"]["findings"]
+    report = json_of("report", *files)
+
+    assert "1 of them is REQUEUED, as is a job that has saved" in finding["evidence"]
+    assert report["total"]["preemptions"] == 1
+    assert "Preemptions leave out 1 run that sacct shows as REQUEUED" in " ".join(report["notes"])

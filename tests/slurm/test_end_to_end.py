@@ -5,7 +5,7 @@ import pytest
 from giveway._sources.slurm.jobs import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
-from tests.audit.test_slurm import found_in, json_of
+from tests.audit.test_slurm import doubts_of, found_in, json_of
 from tests.drivers.slurm.site import runs_in
 from tests.slurm import exporting, training
 from tests.slurm.cluster import PREEMPTING, SlurmCluster
@@ -126,6 +126,10 @@ def test_an_idle_job_is_warned_and_requeued_and_a_snoozed_one_is_kept(slurm):
         assert "token" not in site.published.read_text()
         assert "?token=" in site.giveway("dashboard", GIVEWAY_HOME=str(server.home)).stdout
         server.stop()
+        home = {"GIVEWAY_HOME": str(server.home)}
+        report = json_of("report", "--slurm", "--by=job", env=slurm.environment | home)
+        assert {line["job"]: line["reclaims"] for line in report["lines"]}[idle] == 1
+        assert "The ledger of Slurm cluster test begins at" in doubts_of(report)
     slurm.cancel_all()
 
 

@@ -45,6 +45,11 @@ def team_of_account(policy: Policy, account: str) -> str:
     return next((team for team in policy.teams if slurm_name(team) == account), account)
 
 
+def team_of_job(policy: Policy, account: str, user: str) -> str:
+    """On a cluster with no accounts, each user is a team."""
+    return team_of_account(policy, account) or user or "default"
+
+
 def qos_priority(policy: Policy, tier: Tier) -> int:
     return _PRIORITY_STEP * (len(policy.tiers) - policy.tiers.index(tier))
 

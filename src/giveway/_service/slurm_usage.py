@@ -7,7 +7,8 @@ from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.resources import WHOLE
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
-from giveway._policy.slurm import team_of_account, tier_of_qos
+from giveway._policy.slurm import team_of_job, tier_of_qos
+from giveway._protocol.units import count_of
 from giveway._service.reports import Report
 from giveway._service.usage_report import report_of_accounts
 from giveway._slurm.runs import Run
@@ -34,12 +35,13 @@ def slurm_usage_report(
     accounts: dict[Account, Totals] = defaultdict(
         lambda: Totals(is_borrowing_known=False, is_redone_known=False)
     )
+    requeued = 0
     for run in runs:
         start, end = period_of(run)
         if start >= until or end < since:
             continue
         account = Account(
-            team_of_account(policy, run.account) or run.user or "default",
+            team_of_job(policy, run.account, run.user),
             run.user or "unknown",
             tier_of_qos(policy, run.qos, run.partition) or run.qos or "unknown",
         )
@@ -56,11 +58,18 @@ def slurm_usage_report(
             _add_start(totals, max(0, start - (run.eligible or run.submit or start)))
         if run.state == "PREEMPTED" and end < until:
             totals.preemptions += 1
+        requeued += run.state == "REQUEUED" and end < until
 
     doubts = [Doubt(DoubtKind.JOBS_MISSING, [Figure.HELD], gap) for gap in state.accounts.gaps]
     prices = Prices.of_policy(policy)
     report = report_of_accounts(accounts, accounts, {}, since, until, by, prices, doubts)
-    return report | {"notes": [_ONLY_SACCT, *state.accounts.notes]}
+    notes = [_ONLY_SACCT, *state.accounts.notes]
+    if requeued:
+        notes.append(
+            f"Preemptions leave out {count_of(requeued, 'run')} that sacct shows as REQUEUED, as "
+            "it does a preempted job that requeues itself."
+        )
+    return report | {"notes": notes}
 
 
 def _job_of(run: Run) -> str:

@@ -13,7 +13,7 @@ from giveway._service.reports import Report
 from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import Account, Totals
-from giveway._store.ledger.rows import EXTERNAL_TIER
+from giveway._store.ledger.rows import EXTERNAL_TIER, SLURM_SOURCE
 from giveway._store.ledger.tables import QUARTER, RESERVED_AMOUNTS
 
 PRICES = "prices"
@@ -58,7 +58,21 @@ def usage_report(
     accounts = reading.totals_by_job(ledger, since, until, now) if "job" in by else by_account
     reservations = reading.totals_by_reservation(ledger, since, until)
     until = max(since, min(until, now))
-    return report_of_accounts(accounts, by_account, reservations, since, until, by, prices)
+    doubts = list(_runs_before_the_ledger(ledger, since))
+    return report_of_accounts(accounts, by_account, reservations, since, until, by, prices, doubts)
+
+
+def _runs_before_the_ledger(ledger: Ledger, since: float) -> Iterator[Doubt]:
+    """Slurm ran jobs before any server followed it, so no hours then does not mean none held."""
+    for source, began in sorted(reading.beginnings(ledger).items()):
+        if source.startswith(SLURM_SOURCE) and began > since:
+            yield Doubt(
+                DoubtKind.JOBS_MISSING,
+                [Figure.HELD],
+                f"The ledger of Slurm cluster {source.removeprefix(SLURM_SOURCE)} begins at "
+                f"{datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC. For earlier hours, "
+                "report from sacct's saved output, as docs/slurm/audit.md shows.",
+            )
 
 
 def in_whole_quarters(since: float, until: float) -> tuple[float, float]:

@@ -53,6 +53,7 @@ _ENDED = frozenset(
 _WAITING = frozenset(
     ["PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"]
 ) | {"EXPEDITING"}
+_SHORT_OF_ROOM = ("Resources", "Priority", "Nodes required for job are", "Nodes_required_for")
 
 
 class Job(NamedTuple):
@@ -128,6 +129,11 @@ class Job(NamedTuple):
     def is_running(self) -> bool:
         """Return whether it holds its GPUs, as it does while it is suspended or being ended."""
         return not (self.is_pending or self.has_ended)
+
+    @property
+    def waits_for_room(self) -> bool:
+        """Return whether free GPUs could start it. They would not end a hold, or lift a limit."""
+        return self.reason.startswith(_SHORT_OF_ROOM)
 
     @property
     def is_held(self) -> bool:

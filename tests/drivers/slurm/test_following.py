@@ -1,13 +1,18 @@
 """The ledger, the dashboard and the metrics show what Slurm runs and queues."""
 
 import asyncio
+import contextlib
 import time
 
 import pytest
 
+from giveway._service.usage_report import usage_report
 from giveway._slurm.commands import UnreachableError
+from giveway._slurm.tres import parse_tres
+from giveway._sources.slurm.gpus import sizes_of
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import hours_held
+from giveway._store.ledger.rows import UNSEEN
 from giveway._web.view_model import build_scene
 from tests.drivers.slurm.site import FakeSlurm, in_a_loop, runs_in, serving, until
 
@@ -108,3 +113,34 @@ async def test_what_slurmdbd_hides_is_not_published_to_all(slurm, tmp_path, of_s
         await until(lambda: shared.exists() and own.exists())
 
     assert (shared.stat().st_mode & 0o777, own.exists()) == (mode, False)
+
+
+@in_a_loop
+async def test_a_run_that_requeues_itself_in_its_grace_was_preempted(slurm, tmp_path):
+    ledger = tmp_path / "ledger.db"
+    async with serving(slurm, tmp_path, "{}", interval=0.05):
+        now = time.time()
+        slurm.add("7", submit=now, start=now, preempt_time=now)
+        slurm.add("8", submit=now, start=now)
+        await until(lambda: len(runs_in(ledger)) == 2)
+
+        slurm.requeue("7")
+        slurm.requeue("8")
+
+        await until(lambda: not {None, UNSEEN} & {run.ending for run in runs_in(ledger)})
+    assert {run.job: run.ending for run in runs_in(ledger)} == {"7": "preempted", "8": "requeued"}
+
+
+@in_a_loop
+async def test_a_mig_instance_is_a_part_of_a_card_and_earlier_hours_are_in_doubt(slurm, tmp_path):
+    slurm.add("7", tres=parse_tres("node=1,gres/gpu:a100_3g.20gb=1"))
+    async with serving(slurm, tmp_path, "{}"):
+        pass
+
+    [run] = runs_in(tmp_path / "ledger.db")
+    assert run.gpus == sizes_of({"a100_3g.20gb": 1}) != {"a100_3g.20gb": 1000}
+    with contextlib.closing(Ledger(str(tmp_path / "ledger.db"))) as ledger:
+        now = time.time()
+        [doubt] = usage_report(ledger, now - 86400, now, now, ["team"])["doubts"]
+        assert "ledger of Slurm cluster test begins at" in doubt["text"]
+        assert usage_report(ledger, now + 3600, now + 7200, now, ["team"])["doubts"] == []

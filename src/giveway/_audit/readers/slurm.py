@@ -17,7 +17,7 @@ from giveway._audit.fleet import (
 from giveway._audit.readers.telemetry_doubts import doubts_about_telemetry
 from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._policy.schema import Policy
-from giveway._policy.slurm import team_of_account
+from giveway._policy.slurm import team_of_job
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of
 from giveway._slurm.jobs import Job
@@ -105,7 +105,7 @@ class _SlurmReader:
         )
 
     def _team_of(self, job: Job | Run) -> str:
-        return team_of_account(self._policy, job.account) or job.user or "default"
+        return team_of_job(self._policy, job.account, job.user)
 
     def _running_job(self, job: Job) -> RunningJob:
         counts = counts_of_job(job.tres, job.nodelist, self._nodes)

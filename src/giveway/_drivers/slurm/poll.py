@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from functools import cache, partial
 from typing import NamedTuple
 
-from giveway._drivers.slurm.translate import node_of, team_of, tier_of
+from giveway._drivers.slurm.translate import node_of, tier_of
 from giveway._model.events import Demand
 from giveway._model.resources import WHOLE, Node
 from giveway._policy.schema import Policy
+from giveway._policy.slurm import team_of_account, team_of_job
 from giveway._service.monitoring import OtherQueue, WaitingGroup, WaitingJob
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import SlurmError
@@ -21,7 +22,6 @@ _HOLDING = frozenset(["RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"
 """A job that is COMPLETING has ended, as far as Slurm's accounts go."""
 _AT_A_TEAM_LIMIT = ("AssocGrpGRES", "MaxGRESPerAccount")
 _AT_A_USER_LIMIT = ("QOSMaxGRESPerUser",)
-_SHORT_OF_ROOM = ("Resources", "Priority", "Nodes required for job are")
 
 
 class Poll(NamedTuple):
@@ -78,7 +78,7 @@ def read_poll(cluster: Cluster, policy: Policy) -> Poll:
 
 
 def _queue(waiting: list[Job], policy: Policy, now: float) -> OtherQueue:
-    team = cache(partial(team_of, policy))
+    team = cache(partial(team_of_job, policy))
     tier = cache(partial(tier_of, policy))
     members = defaultdict(list)
     for job in waiting:
@@ -115,7 +115,7 @@ def _demands(
     by_team: Counter[str] = Counter()
     by_user: Counter[str] = Counter()
     for job in waiting:
-        if job.reason.startswith(_SHORT_OF_ROOM):
+        if job.waits_for_room:
             by_partition[job.partition, job.tres.models] += _tasks(job) * job.tres.gpus
         elif job.reason in _AT_A_TEAM_LIMIT:
             by_team[job.account] += _tasks(job) * job.tres.gpus
@@ -133,7 +133,7 @@ def _demands(
             for (partitions, models), gpus in by_partition.items()
         ),
         *(
-            Demand(gpus * WHOLE, nowhere, team=team_of(policy, account, ""))
+            Demand(gpus * WHOLE, nowhere, team=team_of_account(policy, account))
             for account, gpus in by_team.items()
         ),
         *(Demand(gpus * WHOLE, nowhere, user=user) for user, gpus in by_user.items()),

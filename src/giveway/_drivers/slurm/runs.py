@@ -13,16 +13,17 @@ from functools import partial
 
 from giveway._drivers.slurm.driver import SlurmDriver
 from giveway._drivers.slurm.poll import Poll
-from giveway._drivers.slurm.translate import key_of, ledger_key, team_of, tier_of
+from giveway._drivers.slurm.translate import key_of, ledger_key, tier_of
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import Exited, Reason, Reclaimed, RunLost, TimeLimitReached
-from giveway._model.resources import WHOLE
+from giveway._policy.slurm import team_of_job
 from giveway._protocol.errors import UserError
 from giveway._service.ledger_writer import LedgerWriter
 from giveway._service.worker_thread import WorkerThread
 from giveway._slurm import runs
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.jobs import Job
+from giveway._sources.slurm.gpus import sizes_of
 from giveway._store.ledger import reading, writing
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import UNSEEN, Batch, Ending, Run
@@ -34,6 +35,7 @@ _RECORDS_ARRIVE_WITHIN = 600.0
 _CLOCKS_DIFFER_BY = 60.0
 _LOOK_AT_WRITER_EVERY = 0.05
 _LONGEST_QUERY = 6 * 3600.0
+_MOST_PREEMPTIONS_KEPT = 10_000
 _ENDINGS = {
     "PREEMPTED": Ending("preempted", "Slurm preempted it"),
     "CANCELLED": Ending("cancelled", "it was cancelled"),
@@ -62,6 +64,8 @@ class RunRecorder:
         self._listed_as_ended: set[str] = set()
         self._recalled: set[str] = set()
         """The keys of the runs in sacct's last answer."""
+        self._preempted: dict[str, None] = {}
+        """The keys of the latest runs that a poll has seen in the grace of a preemption."""
         self.problem: str | None = None
 
     def take_poll(self, poll: Poll) -> None:
@@ -73,6 +77,8 @@ class RunRecorder:
             tier = tier_of(policy, job.qos, job.partition)
             before = was_open.pop(key, None)
             self._open[key] = job, tier
+            if job.preempt_time:
+                self._note_preemption(job)
             if before is None and key not in self._recalled:
                 self._meter.began(self._run_of(job))
             elif before and (before[0].time_limit, before[1]) != (job.time_limit, tier):
@@ -84,6 +90,12 @@ class RunRecorder:
         self._recall([job for key, job in ended.items() if key not in self._listed_as_ended])
         self._listed_as_ended = set(ended)
         self._meter.seen_until = poll.at
+
+    def _note_preemption(self, job: Job) -> None:
+        """A job that saves and requeues itself is only REQUEUED in the accounts."""
+        self._preempted[key_of(job)] = None
+        if len(self._preempted) > _MOST_PREEMPTIONS_KEPT:
+            del self._preempted[next(iter(self._preempted))]
 
     def _end(self, key: str, before: Job, after: Job | None) -> None:
         """Stop counting a run. The ledger lets a later record complete one that ends unseen."""
@@ -109,7 +121,8 @@ class RunRecorder:
         if notice and at <= notice.lapses_at and record.state in stops:
             reason = Reclaimed(notice.idle_for)
             return Ending(reason.kind, reason.describe(at), idle=notice.idle_for)
-        if ending := _ENDINGS.get(record.state):
+        was_preempted = record.state == "REQUEUED" and key_of(record) in self._preempted
+        if ending := _ENDINGS.get("PREEMPTED" if was_preempted else record.state):
             return ending
         if record.state in ("TIMEOUT", "DEADLINE"):
             reason = TimeLimitReached(record.time_limit or at - (record.start or at))
@@ -127,10 +140,10 @@ class RunRecorder:
             key=ledger_key(self._source, record),
             job=record.id,
             kin=record.id,
-            team=team_of(policy, record.account, record.user),
+            team=team_of_job(policy, record.account, record.user),
             user=record.user,
             tier=tier_of(policy, record.qos, record.partition),
-            gpus={self._model_of(record): record.tres.gpus * WHOLE},
+            gpus=dict(sizes_of({self._model_of(record): record.tres.gpus})),
             node=record.nodelist,
             attempt=record.restarts + 1 if isinstance(record, Job) else 1,
             checkpoint=str(Checkpointing()),
@@ -207,4 +220,4 @@ class RunRecorder:
     def _recorded_until(self, ledger: Ledger) -> float:
         """A ledger counts nothing from before its first server began."""
         marked = reading.get_value(ledger, self._mark_name)
-        return float(marked or reading.get_value(ledger, f"began {self._source}") or self._began)
+        return float(marked or reading.beginnings(ledger).get(self._source, self._began))

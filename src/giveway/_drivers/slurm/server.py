@@ -29,6 +29,7 @@ from giveway._slurm import published
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import NoAccountingError
 from giveway._sources.telemetry.prometheus import PrometheusAccess
+from giveway._store.ledger.rows import SLURM_SOURCE
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +90,7 @@ class Server:
         self.poller = Poller(cluster, driver, options.interval)
 
         name = rights.config.cluster_name
-        self._source = f"slurm {name}"
+        self._source = f"{SLURM_SOURCE}{name}"
         info = DriverInfo(
             f"Slurm cluster {name}",
             SNOOZE_COMMAND,

@@ -6,7 +6,7 @@ from giveway._model.events import Adopted
 from giveway._model.job import Job
 from giveway._model.resources import Binding, Device, DeviceState, Node, Request, Task
 from giveway._policy.schema import Policy
-from giveway._policy.slurm import team_of_account, tier_of_qos
+from giveway._policy.slurm import team_of_job, tier_of_qos
 from giveway._service.job_sync import DesiredJob
 from giveway._slurm import jobs, marks, nodes, runs
 
@@ -25,11 +25,6 @@ def key_of(record: jobs.Job | runs.Run) -> str:
 def ledger_key(source: str, record: jobs.Job | runs.Run) -> str:
     """Several clusters may share a ledger."""
     return f"{source} {key_of(record)}"
-
-
-def team_of(policy: Policy, account: str, user: str) -> str:
-    """On a cluster with no accounts, each user is a team."""
-    return team_of_account(policy, account) if account else user
 
 
 def tier_of(policy: Policy, qos: str, partition: str) -> str:
@@ -55,7 +50,7 @@ def running_job(
     tier = tier_of(policy, record.qos, record.partition)
     job = Job(
         id=record.id,
-        team=team_of(policy, record.account, record.user),
+        team=team_of_job(policy, record.account, record.user),
         user=record.user,
         tier=tier,
         request=Request(tuple(binding.task for binding in placement)),

@@ -37,6 +37,11 @@ _NOT_INCLUDED = Doubt(
     "remove its line if it has no nodes.",
 )
 _NAME_COLUMNS = ("NODELIST", "HOSTNAMES")
+# In another case than sinfo's own, a header has to be told from sacct's, and from the command.
+_SINFO_HEADER = re.compile(
+    r"(?m)\b(NODELIST|HOSTNAMES)\b"
+    r"|(?i:^(?!.*\bsinfo\b)(?=.*\bgres\b(?![/:])).*\b(nodelist|hostnames)\b)"
+)
 _USE_KEYS = ("gres_used", "alloc_cpus", "alloc_memory")
 _USE_PATHS = (("gres", "used"), ("cpus", "allocated"), ("memory", "allocated"))
 _CONF_LINE = re.compile(r"(?im)^[ \t]*(NodeName|ClusterName|SlurmctldHost|GresTypes)[ \t]*=")
@@ -81,7 +86,7 @@ class _NodeGroup(NamedTuple):
 
 
 def is_slurm_nodes(file: TextFile) -> bool:
-    has_header = re.search(r"\b(NODELIST|HOSTNAMES)\b", file.head[:5000])
+    has_header = _SINFO_HEADER.search(file.head[:5000])
     return bool(has_header or _CONF_LINE.search(file.head)) or is_slurm_document(file)
 
 
@@ -296,11 +301,11 @@ def _gres_used(fields: dict[str, str]) -> str | None:
 def _read_sinfo(file: TextFile) -> Iterator[_NodeGroup]:
     lines = enumerate((line.rstrip("\r\n") for line in file.lines()), start=1)
     header_line, header = next(
-        (number, line) for number, line in lines if any(name in line for name in _NAME_COLUMNS)
+        ((number, line) for number, line in lines if _SINFO_HEADER.search(line)), (1, "")
     )
     # With none of these, the columns are split at white space.
     separator = next((mark for mark in "|;\t," if mark in header), None)
-    columns = [column.strip().strip('"') for column in header.split(separator)]
+    columns = [column.strip().strip('"').upper() for column in header.split(separator)]
     name_column = next((column for column in _NAME_COLUMNS if column in columns), None)
     if "GRES" not in columns or not name_column:
         file.fail(f"sinfo did not list each node's GPUs. {_HOW_TO_EXPORT}", header_line)

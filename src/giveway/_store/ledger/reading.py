@@ -372,3 +372,10 @@ def get_value(ledger: Ledger, name: str) -> Any:
     """Return the value that is stored under a key, or None."""
     with ledger.reading() as connection:
         return connection.scalar(sa.select(facts.c.value).where(facts.c.name == name))
+
+
+def beginnings(ledger: Ledger) -> dict[str, float]:
+    """Return when the first server of each source began. Nothing before that is counted."""
+    query = sa.select(facts.c.name, facts.c.value).where(facts.c.name.startswith("began "))
+    with ledger.reading() as connection:
+        return {name.removeprefix("began "): float(at) for name, at in connection.execute(query)}

@@ -10,6 +10,8 @@ UNSEEN = "unseen"
 LATER_PART = "+"
 """In a key, this comes before the time at which a pod began a further run, with other GPUs."""
 
+SLURM_SOURCE = "slurm "
+"""The source of a Slurm cluster's rows is this, and the cluster's name."""
 EXTERNAL_TIER = "(outside)"
 """This stands in for the tier of work that Giveway did not start."""
 

@@ -17,8 +17,6 @@ from giveway._slurm.jobs import Job
 from giveway._slurm.nodes import Node
 from giveway._sources.slurm.gpus import sizes_of
 
-_WAITS_FOR_ROOM = ("Resources", "Priority", "Nodes required for job are", "Nodes_required_for")
-"""A job with any other reason, such as a hold or a limit, would not start if there were room."""
 _NOT_OFFERED = frozenset(["completing", "maint", "powered_down", "reserved"])
 _OUTAGES = ("down", "not_responding", "fail", "invalid_reg", "error", "drain")
 
@@ -128,7 +126,7 @@ class WaitingJobAudit:
         hopeless: dict[Hashable, list[_Share]] = {}
         for waiting in sorted(self._fleet.waiting, key=lambda each: -each.job.priority):
             job = waiting.job
-            request = job.reason.startswith(_WAITS_FOR_ROOM) and self._request_of(job)
+            request = job.waits_for_room and self._request_of(job)
             if not request:
                 continue
             share = request.share

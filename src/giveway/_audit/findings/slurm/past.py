@@ -119,6 +119,11 @@ class PastAudit:
             what, advice = _WHAT_AND_ADVICE[kind]
             ids = first_few(past.run.id for past, _ in group)
             evidence = f"{count_of(len(group), 'run')} {what}. The jobs, largest first: {ids}."
+            if requeued := sum(past.run.state == "REQUEUED" for past, _ in group):
+                evidence += (
+                    f" {requeued:,} of them {'is' if requeued == 1 else 'are'} REQUEUED, as is a "
+                    "job that has saved on notice and lost nothing."
+                )
             yield PastFinding(kind, user, team, len(group), _hours(group), evidence, advice)
         yield from self._long_limits()
 
