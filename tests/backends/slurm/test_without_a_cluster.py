@@ -179,3 +179,12 @@ def test_a_failed_task_counts_after_the_controller_has_forgotten_it():
     sweep = status_of(finder.find(Target("7"), afresh=True))
 
     assert (sweep["state"], sweep["exit_code"]) == ("failed", 3)
+
+
+@pytest.mark.parametrize(("wanted", "other"), [("H200", "nvidia_gh200"), ("A10", "nvidia_a10g")])
+def test_a_models_name_is_whole_words_of_a_type(wanted, other):
+    nodes = [("a", f"gpu:{other}:4", ""), ("b", f"gpu:nvidia_{wanted.lower()}:4", "")]
+
+    size = size_of(JobSpec(["true"], gpu_models=[wanted]), StandInCluster(nodes=nodes))
+
+    assert size.options == ["--nodes=1", f"--gres=gpu:nvidia_{wanted.lower()}:1"]

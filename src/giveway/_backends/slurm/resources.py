@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.option_support import SLURM, unsupported
+from giveway._model.gpu_models import models_named
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import count_of
@@ -83,17 +84,12 @@ def _of_models(wanted: list[str], nodes: list[Node]) -> tuple[str, list[str], li
 
 
 def _matching(wanted: list[str], names: list[str]) -> list[str]:
-    """A name chooses its equal, or else the names that have it as a part: H100 for nvidia_h100."""
+    """A name chooses its equal, or else as on one machine. But A100 is not a100_1g.10gb."""
     found = []
-    for part in (each.lower().replace(" ", "_") for each in wanted if each):
-        exact = [name for name in names if name.lower() == part]
-        found += exact or [name for name in names if _is_part(part, name.lower())]
+    for each in filter(None, wanted):
+        equal = [name for name in names if name.lower() == each.lower().replace(" ", "_")]
+        alike = [
+            name for name in names if _MIG_PROFILE.search(each) or not _MIG_PROFILE.search(name)
+        ]
+        found += equal or models_named([each], alike)
     return sorted(set(found))
-
-
-def _is_part(part: str, name: str) -> bool:
-    """A10 is no part of a100, nor A100 of the slice a100_1g.10gb."""
-    if _MIG_PROFILE.search(name) and not _MIG_PROFILE.search(part):
-        return False
-    _, is_there, rest = name.partition(part)
-    return bool(is_there) and not rest[:1].isdigit()
