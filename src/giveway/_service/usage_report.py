@@ -13,7 +13,7 @@ from giveway._service.reports import Report
 from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import Account, Totals
-from giveway._store.ledger.rows import EXTERNAL_TIER, SLURM_SOURCE
+from giveway._store.ledger.rows import EXTERNAL_TIER, RECORDED_UNTIL, SLURM_SOURCE
 from giveway._store.ledger.tables import QUARTER, RESERVED_AMOUNTS
 
 PRICES = "prices"
@@ -25,6 +25,8 @@ SAVING_RULE = (
     "and only until its owner started it anew."
 )
 _ABOUT_A_JOB = ("name", "source", "submitted_at")
+_LONGEST_LAG = 3600
+"""A server that runs is never this far behind Slurm's accounts."""
 _WELL_MEASURED = 0.9
 """The hours used can be set beside those held if this fraction of them was measured."""
 
@@ -58,19 +60,25 @@ def usage_report(
     accounts = reading.totals_by_job(ledger, since, until, now) if "job" in by else by_account
     reservations = reading.totals_by_reservation(ledger, since, until)
     until = max(since, min(until, now))
-    doubts = list(_runs_before_the_ledger(ledger, since))
+    doubts = list(_gaps_on_slurm(ledger, since, until))
     return report_of_accounts(accounts, by_account, reservations, since, until, by, prices, doubts)
 
 
-def _runs_before_the_ledger(ledger: Ledger, since: float) -> Iterator[Doubt]:
-    """Slurm ran jobs before any server followed it, so no hours then does not mean none held."""
+def _gaps_on_slurm(ledger: Ledger, since: float, until: float) -> Iterator[Doubt]:
+    """Slurm runs jobs whether or not a server follows it, so no record does not mean no hours."""
     for source, began in sorted(reading.beginnings(ledger).items()):
-        if source.startswith(SLURM_SOURCE) and began > since:
+        if not source.startswith(SLURM_SOURCE):
+            continue
+        gaps = {"begins at": began} if began > since else {}
+        recorded_until = reading.get_value(ledger, RECORDED_UNTIL + source)
+        if recorded_until and recorded_until < until - _LONGEST_LAG:
+            gaps["is whole only up to"] = recorded_until
+        for what, moment in gaps.items():
             yield Doubt(
                 DoubtKind.JOBS_MISSING,
                 [Figure.HELD],
-                f"The ledger of Slurm cluster {source.removeprefix(SLURM_SOURCE)} begins at "
-                f"{datetime.fromtimestamp(began, UTC):%Y-%m-%d %H:%M} UTC. For earlier hours, "
+                f"The ledger of Slurm cluster {source.removeprefix(SLURM_SOURCE)} {what} "
+                f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M} UTC. For the other hours, "
                 "report from sacct's saved output, as docs/slurm/audit.md shows.",
             )
 

@@ -11,7 +11,7 @@ from giveway._slurm.commands import UnreachableError
 from giveway._slurm.tres import parse_tres
 from giveway._sources.slurm.gpus import sizes_of
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.reading import hours_held
+from giveway._store.ledger.reading import get_value, hours_held
 from giveway._store.ledger.rows import UNSEEN
 from giveway._web.view_model import build_scene
 from tests.drivers.slurm.site import FakeSlurm, in_a_loop, runs_in, serving, until
@@ -132,15 +132,27 @@ async def test_a_run_that_requeues_itself_in_its_grace_was_preempted(slurm, tmp_
 
 
 @in_a_loop
-async def test_a_mig_instance_is_a_part_of_a_card_and_earlier_hours_are_in_doubt(slurm, tmp_path):
+async def test_a_mig_instance_is_a_part_of_a_card(slurm, tmp_path):
     slurm.add("7", tres=parse_tres("node=1,gres/gpu:a100_3g.20gb=1"))
     async with serving(slurm, tmp_path, "{}"):
         pass
 
     [run] = runs_in(tmp_path / "ledger.db")
     assert run.gpus == sizes_of({"a100_3g.20gb": 1}) != {"a100_3g.20gb": 1000}
-    with contextlib.closing(Ledger(str(tmp_path / "ledger.db"))) as ledger:
-        now = time.time()
-        [doubt] = usage_report(ledger, now - 86400, now, now, ["team"])["doubts"]
-        assert "ledger of Slurm cluster test begins at" in doubt["text"]
-        assert usage_report(ledger, now + 3600, now + 7200, now, ["team"])["doubts"] == []
+
+
+@in_a_loop
+async def test_a_report_names_the_times_at_which_no_server_followed_slurm(slurm, tmp_path):
+    async with serving(slurm, tmp_path, "{}"):
+        ledger = Ledger(str(tmp_path / "ledger.db"))
+        await until(lambda: get_value(ledger, "recorded until slurm test"))
+    now = time.time()
+
+    def doubts(since, until):
+        report = usage_report(ledger, now + since, now + until, now + until, ["team"])
+        return " ".join(doubt["text"] for doubt in report["doubts"])
+
+    with contextlib.closing(ledger):
+        assert "ledger of Slurm cluster test begins at" in doubts(-86400, 0)
+        assert doubts(1000, 2000) == ""
+        assert "is whole only up to" in doubts(1000, 86400)

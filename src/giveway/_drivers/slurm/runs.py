@@ -26,7 +26,7 @@ from giveway._slurm.jobs import Job
 from giveway._sources.slurm.gpus import sizes_of
 from giveway._store.ledger import reading, writing
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import UNSEEN, Batch, Ending, Run
+from giveway._store.ledger.rows import RECORDED_UNTIL, UNSEEN, Batch, Ending, Run
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,8 @@ class RunRecorder:
         """The keys of the runs in sacct's last answer."""
         self._preempted: dict[str, None] = {}
         """The keys of the latest runs that a poll has seen in the grace of a preemption."""
+        self._marked: float | None = None
+        """The time that this server has last stored under RECORDED_UNTIL."""
         self.problem: str | None = None
 
     def take_poll(self, poll: Poll) -> None:
@@ -205,17 +207,17 @@ class RunRecorder:
         if self._writer.problem:
             return False
         answers.append(until)
-        first = answers[0]
         while len(answers) > 1 and answers[1] <= now - _RECORDS_ARRIVE_WITHIN:
             answers.popleft()
-        if answers[0] != first:
+        if answers[0] != self._marked:
             mark = Batch(self._source, self._began, key_values={self._mark_name: answers[0]})
             await self._writer.ask(partial(writing.write, batch=mark))
+            self._marked = answers[0]
         return is_behind
 
     @property
     def _mark_name(self) -> str:
-        return f"recorded until {self._source}"
+        return RECORDED_UNTIL + self._source
 
     def _recorded_until(self, ledger: Ledger) -> float:
         """A ledger counts nothing from before its first server began."""

@@ -12,6 +12,9 @@ LATER_PART = "+"
 
 SLURM_SOURCE = "slurm "
 """The source of a Slurm cluster's rows is this, and the cluster's name."""
+RECORDED_UNTIL = "recorded until "
+"""Under this key and such a source is the time up to which Slurm's accounts have been read."""
+
 EXTERNAL_TIER = "(outside)"
 """This stands in for the tier of work that Giveway did not start."""
 
