@@ -4,7 +4,7 @@ Notice is SIGURG. Slurm signals every process of a step: launchers, shells and d
 SIGUSR1 would kill those, and SIGTERM makes torchrun kill its workers. SIGURG is ignored by a
 process that has no handler. So it may be sent to any job, and no job has to opt in to get it.
 
-A script that uses `giveway.checkpoint`, and has VARIABLE set, saves on that signal and then requeues
+With VARIABLE set, a script that uses `giveway.checkpoint` saves on that signal, and then requeues
 its own job. Any other job runs on, so whoever gives notice ends the job once the grace is over.
 """
 
