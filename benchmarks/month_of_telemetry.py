@@ -1,6 +1,6 @@
 """An audit of 30 days of 1,000 GPUs, sampled every 30 s, from a Prometheus with its default limits.
 
-Beside it are the plain queries for the same samples.
+Beside it are the plain queries for the same samples, and a replay that reads them as jobs' use.
 Run: python -m benchmarks.month_of_telemetry
 """
 
@@ -12,6 +12,7 @@ import urllib.request
 from pathlib import Path
 from urllib.parse import urlencode
 
+from giveway import whatif
 from tests.audit.dumps import Dump, found_in
 from tests.prometheus import UTIL, Prometheus
 
@@ -55,6 +56,26 @@ def fill(prometheus, nodes, now):
         ).close()
 
 
+def replay(folder, prometheus, nodes, now):
+    """Each node runs one job of Slurm's a day."""
+    starts = range(now - DAYS * 86400, now, 86400)
+    runs = [f"{at}|{at}|86400|gres/gpu=8,node=1|{node}" for at in starts for node in nodes]
+    rows = [f"{number}|{run}" for number, run in enumerate(runs, 1)]
+    header = "JobID|Submit|Start|ElapsedRaw|AllocTRES|NodeList"
+    (folder / "jobs").write_text("\n".join([header, *rows]))
+    (folder / "nodes").write_text("\n".join(["node,gpus", *(f"{node},8" for node in nodes)]))
+    (folder / "policy").write_text("team_defaults: {reclaim_idle: true}")
+    inputs = {"nodes": folder / "nodes", "policies": folder / "policy", "sizing": False}
+    began, cpu_began = time.monotonic(), time.process_time()
+    report = whatif.simulate(folder / "jobs", prometheus=prometheus.url, **inputs)
+    print(
+        f"giveway simulate: {time.monotonic() - began:.0f} s, "
+        f"{time.process_time() - cpu_began:.0f} s of its own CPU, "
+        f"{report['history']['use']['measured_pct']}% measured, "
+        f"{report['results'][0]['idle']['reclaims']} reclaims"
+    )
+
+
 def main(folder):
     dump, nodes, now = Dump(folder), [f"n-{number}" for number in range(NODES)], int(time.time())
     for node in nodes:
@@ -65,6 +86,7 @@ def main(folder):
         report = dump.audit(*prometheus.flags, f"--window={DAYS}d")
         print(f"giveway audit: {time.monotonic() - began:.0f} s, {found_in(report)}")
         print(report["findings"][0]["evidence"])
+        replay(folder, prometheus, nodes, now)
         plain = {"query": UTIL, "start": now - DAYS * 86400, "end": now, "step": EVERY}
         for query in (plain, {"query": f"{UTIL}[{DAYS}d]"}):
             try:

@@ -74,6 +74,7 @@ CSV_JOBS = [
     "2;bob;1 Feb 2030 9:00 pm;2030-02-01T21:30:00+00:00;;16;2;\nTotal;;;;;18;;\n",
     "date,submit,wait (min),Run time (h),num_gpus\n2030-01-31,09:00,2,1.5,1\n",
     "submit,duration,gpus,time_limit,deadline,escalate\n0,600,16,5m,900,\n5,60,1,60,700,critical\n",
+    "submit,duration,gpus,peak_use,gpu_memory,serving\n0,9h,1,90% for 1h then 0%,20G,no\n",
 ]
 SACCT = slurm("sacct.txt", 6)
 _JOB = json.loads(slurm("sacct.json"))["jobs"][0]

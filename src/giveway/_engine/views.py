@@ -12,7 +12,7 @@ from giveway._engine.base.mig_view import kind_of
 from giveway._engine.base.team import Team
 from giveway._engine.calendar_views import periods_outlasted, view_bookings, view_deadline
 from giveway._engine.lifecycle.gates import reason_at_gate
-from giveway._engine.lifecycle.idle import idle_status
+from giveway._engine.lifecycle.idle import idle_status, next_step_at
 from giveway._engine.lifecycle.nominations import awaited_by
 from giveway._engine.queue import JobClass
 from giveway._engine.quota.spend_limits import spend_limits_used
@@ -161,6 +161,10 @@ class Views:
     def is_marked_idle(self, job_id: str) -> bool:
         job = self._state.jobs.get(job_id)
         return bool(job and job.idle_span and job.idle_span.marked)
+
+    def idle_step_at(self, job_id: str) -> float | None:
+        """Return when an idle job is next worth measuring, or None if that depends on the queue."""
+        return next_step_at(self._state, self._state.jobs[job_id])
 
     def why_never(self, job: Job) -> reasons.Reason | None:
         """Return why a new job is to be refused. It is judged as if every device were free."""

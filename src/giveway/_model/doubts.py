@@ -48,6 +48,7 @@ class DoubtKind(StrEnum):
     SHORT_PERIOD = "short-period"
     UNIT_UNKNOWN = "unit-unknown"
     CARDS_UNKNOWN = "cards-unknown"
+    SLOW_DOWN_UNKNOWN = "slow-down-unknown"
     VIRTUAL_GPUS = "virtual-gpus"
     UNMEASURED = "unmeasured"
     UNLISTED = "unlisted"

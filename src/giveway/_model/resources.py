@@ -174,6 +174,11 @@ class Task(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     def gpus(self) -> int:
         return self.gpus_in_all or self.devices * self.share
 
+    @property
+    def gpu_memory(self) -> int | None:
+        """The MiB that it asks for on each device, if it says."""
+        return (self.device_request.memory or None) if self.device_request else None
+
     def as_requested(self) -> "Task":
         """Return the task as its job states it. An unresolved request has the smallest share."""
         task = replace(self, share=1, slice=UNPARTITIONED) if self.device_request else self
@@ -274,6 +279,11 @@ class Binding(Struct, frozen=True, omit_defaults=True):
 
 Placement = tuple[Binding, ...]
 """Where each task of one job runs."""
+
+
+def share_holding(memory: int, gpu_memory: int) -> int:
+    """Return the thousandths of a GPU that have so much of its memory, rounded up."""
+    return -(-memory * WHOLE // gpu_memory)
 
 
 def sum_amounts(many: Iterable[Amounts]) -> Amounts:

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from giveway._model.reasons import (
     RunLost,
 )
 from giveway._model.resources import WHOLE
+from giveway._model.use import Stretch, UseRecorder
 from giveway._service.reserved_meter import ReservedMeter
 from giveway._store.ledger.rows import Batch, DeadlineRow, DecisionRow, Ending, Run, UsageInterval
 
@@ -57,12 +58,18 @@ def _seconds_since_checkpoint(
     return at - started_at
 
 
+def _latest(earlier: Iterable[Stretch], later: Iterable[Stretch]) -> tuple[Stretch, ...]:
+    """Join two lists of one run's stretches. One that has grown is in both."""
+    return tuple({stretch.since: stretch for stretch in (*earlier, *later)}.values())
+
+
 @dataclass(slots=True)
 class _OpenRun:
     """This is a run that has not ended, with the interval that is not yet in any batch."""
 
     interval: UsageInterval
     borrowed_fraction: float
+    use: UseRecorder = field(default_factory=UseRecorder)
 
     def advance(self, now: float) -> None:
         interval = self.interval
@@ -125,7 +132,8 @@ class Meter:
         self._new.pop(key, None)
         if open_run := self._running.pop(key, None):
             open_run.advance(at)
-            self._ended.append(replace(open_run.interval, ending=ending))
+            stretches = _latest(open_run.interval.stretches, open_run.use.stretches())
+            self._ended.append(replace(open_run.interval, ending=ending, stretches=stretches))
 
     def recalled(self, ended_runs: Iterable[tuple[Run, float, Ending]]) -> None:
         """Enter runs from another record, each with its end. The ledger counts what it lacks."""
@@ -158,6 +166,14 @@ class Meter:
             interval.measured += seconds
             interval.used += seconds * mean / 100
 
+    def peaked(
+        self, key: str, since: float, until: float, peak: float, *, is_complete: bool
+    ) -> None:
+        """Record the use of a run's busiest GPU over a span, and whether all were measured."""
+        if open_run := self._running.get(key):
+            since = max(since, open_run.interval.run.started_at)
+            open_run.use.add(since, until, peak, is_complete=is_complete)
+
     def take(self, source: str, now: float, *, everything: bool) -> Batch:
         """Remove and return the starts, endings and decisions, or with `everything` all usage too.
 
@@ -186,6 +202,7 @@ class Meter:
         length = max(0.0, interval.until - max(interval.since, self._began))
         scale = min(1.0, length / interval.measured) if interval.measured else 1.0
         closed = replace(interval, measured=interval.measured * scale, used=interval.used * scale)
+        closed.stretches = _latest(interval.stretches, open_run.use.take_settled())
         open_run.interval = UsageInterval(
             interval.run,
             since=interval.until,
@@ -208,6 +225,7 @@ class Meter:
                 successor.borrowed += interval.borrowed
                 successor.measured += interval.measured
                 successor.used += interval.used
+                successor.stretches = _latest(interval.stretches, successor.stretches)
         self._ended = deque([*ended, *self._ended], _MAX_BUFFERED)
         self._decisions = deque([*batch.decisions, *self._decisions], _MAX_BUFFERED)
         later = list(self._deadlines.values())

@@ -6,7 +6,7 @@ No policy has been applied to these yet, and the jobs have not been fitted to an
 import itertools
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from msgspec import Struct
 from giveway._model.doubts import Doubt
 from giveway._model.job import Checkpointing
 from giveway._model.resources import Node, Topology
+from giveway._model.use import Stretch
 from giveway._protocol.errors import UserError
 from giveway._sources.files.skipped_rows import SkippedRows
 
@@ -68,6 +69,33 @@ class JobMetadata(NamedTuple):
     """The value of its PriorityClass."""
     preemptible: bool = True
     """False if it cannot be stopped and started again, as a server or a notebook cannot."""
+    serving: bool = False
+    """Whether it is a service, and not an interactive one. A policy spares those when idle."""
+
+
+class MeasuredUse(NamedTuple):
+    """This is how busy a past job's GPUs were, in seconds of its own running time."""
+
+    stretches: Sequence[Stretch]
+    """In order, and with none for the time that was not measured."""
+    step: float = 0
+    """The length of the spans that were read. So much before its end may be unmeasured."""
+    reclaims: int = 0
+    """How many times it was really reclaimed."""
+    ends_in_reclaim: bool = False
+    """Whether one of those ended it, so that its duration is not that of all its work."""
+
+    @classmethod
+    def of(
+        cls,
+        stretches: Sequence[Stretch],
+        *,
+        step: float = 0,
+        reclaims: int = 0,
+        ends_in_reclaim: bool = False,
+    ) -> "MeasuredUse | None":
+        """Return None if nothing was measured."""
+        return cls(tuple(stretches), step, reclaims, ends_in_reclaim) if stretches else None
 
 
 class HistoryRecord(Struct, gc=False):
@@ -94,6 +122,9 @@ class HistoryRecord(Struct, gc=False):
     """On the clock of `submit`. Only a job with a time limit has one."""
     escalate_to: str | None = None
     """The tier to which it may be promoted, to meet its deadline."""
+    use: MeasuredUse | None = None
+    gpu_memory: float = 0
+    """The MiB that it needs on each of its GPUs, or 0 if that is not known."""
 
     @property
     def work_past_limit(self) -> float:
@@ -145,6 +176,8 @@ class History:
     """What the source lacks that a replay's figures depend on."""
     fleet: FleetSpec | None
     """The nodes, if the source lists them too."""
+    fleet_source: str | None
+    """The value of --nodes, if `fleet` has been read from that already. A pipe is read once."""
     mean_gpus: float | None
     """The real fleet's mean size, if the source shows how that changed."""
     origin: float | None
@@ -163,6 +196,7 @@ class History:
         self.notes = []
         self.doubts = []
         self.fleet = None
+        self.fleet_source = None
         self.mean_gpus = None
         self.origin = None
         self.knows_preemptions = False

@@ -14,7 +14,7 @@ from giveway._drivers.replay.defaults import JobOverrides
 from giveway._protocol.errors import UserError as InputError
 from giveway._sources.files.notation import DateOrder
 from giveway.whatif._comparison import Comparison, ComparisonOptions
-from giveway.whatif._inputs import fleet_for, read_history, read_policies
+from giveway.whatif._inputs import fleet_for, read_history, read_measured_sacct, read_policies
 
 __all__ = ["InputError", "policy_from", "simulate", "to_html"]
 
@@ -46,7 +46,7 @@ def simulate(
     Each argument means what the command's option of the same name does. Bad input raises
     InputError.
     """
-    if bool(history) == bool(prometheus):
+    if not (history or prometheus):
         raise InputError("give either a history or the URL of a Prometheus.")
     overrides = JobOverrides(
         tier_of=_checked_dict("tier_of", tier_of, str),
@@ -62,7 +62,13 @@ def simulate(
     if prometheus:
         from giveway._sources.telemetry.prometheus import PrometheusAccess
 
-        past_jobs = read_history(PrometheusAccess(prometheus), window=window)
+        access = PrometheusAccess(prometheus)
+        if history:
+            past_jobs = read_measured_sacct(
+                os.fspath(history), access, _optional_name(nodes), _date_order(dates), window
+            )
+        else:
+            past_jobs = read_history(access, window=window)
     else:
         past_jobs = read_history(os.fspath(history or ""), _date_order(dates), window)
     fleet = fleet_for(past_jobs, _optional_name(nodes))

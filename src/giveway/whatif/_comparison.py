@@ -15,6 +15,7 @@ from giveway._drivers.replay.calendar_metrics import (
 )
 from giveway._drivers.replay.defaults import JobOverrides
 from giveway._drivers.replay.fitting import fit_to_fleet
+from giveway._drivers.replay.idle_metrics import use_of_history
 from giveway._drivers.replay.metrics import (
     Cost,
     Evaluator,
@@ -31,6 +32,7 @@ from giveway._drivers.replay.outcome import (
 )
 from giveway._drivers.replay.run_log import write_run_log
 from giveway._drivers.replay.scenario import Scenario, build_scenario
+from giveway._drivers.replay.shares import grow_shares_to_memory, with_tier_shares
 from giveway._drivers.replay.simulation import Simulation
 from giveway._engine import BaselineName, Engine, Scheduler, baseline
 from giveway._model.doubts import Doubt, DoubtKind, Figure, is_doubted
@@ -128,6 +130,7 @@ class Comparison:
         self._start_progress = start_progress
 
         requests = fit_to_fleet(history, fleet)
+        grow_shares_to_memory(requests, fleet, history)
         first_job, _ = requests[0]
         if options.until < first_job.submit:
             raise UserError(
@@ -141,6 +144,10 @@ class Comparison:
         }
         # The first policy supplies the prices, the groups of jobs and the baselines' scenario.
         self._first_scenario = next(iter(self._scenarios.values()))
+        # Only a policy gives its tiers' shares. Under the baselines, jobs keep their whole cards.
+        shares = {name: with_tier_shares(each) for name, each in self._scenarios.items()}
+        self._scenarios = {name: each.scenario for name, each in shares.items()}
+        self._crowded = {name: each.crowded for name, each in shares.items()}
         first_policy = self._first_scenario.policy
         prices = Prices(first_policy.prices | dict(options.prices), first_policy.currency)
         records = [record for record, _ in requests]
@@ -262,7 +269,11 @@ class Comparison:
         outcome = actual_outcome(scenario, self._history, until)
         if not self._has_calendar:
             return outcome
-        ends = (actual_runs(traced.record)[-1][1] for traced in scenario.jobs)
+        records = (traced.record for traced in scenario.jobs)
+        ends = (
+            math.inf if record.use and record.use.ends_in_reclaim else actual_runs(record)[-1][1]
+            for record in records
+        )
         return outcome._replace(calendar=score_deadlines(scenario, ends, until))
 
     def _replay(
@@ -297,6 +308,7 @@ class Comparison:
             policies=self._scenarios.keys(),
             today=today,
             is_sized=bool(self._sizings),
+            crowded=self._crowded,
         )
         return find_doubts(evidence)
 
@@ -313,13 +325,15 @@ class Comparison:
             metrics.cost.fleet = None
             metrics.cost.idle_while_waiting = None
         # Free GPUs are not wasted on a job that can never run, or that waited for something else.
-        strands_jobs = metrics.finished < metrics.jobs and self._options.until == math.inf
+        strands_jobs = metrics.unfinished and self._options.until == math.inf
         is_unexplained = any(doubt.kind is DoubtKind.UNEXPLAINED_WAITS for doubt in doubts)
         if strands_jobs or (name == ACTUAL and is_unexplained):
             metrics.idle_while_waiting_pct = None
             metrics.cost.idle_while_waiting = None
         if is_doubted(doubts, Figure.COST):
             metrics.cost = Cost()
+            if metrics.idle:
+                metrics.idle = metrics.idle.priced(None)
         return metrics
 
     def _size_fleet(self, name: str) -> Sizing:
@@ -382,17 +396,19 @@ class Comparison:
         history = self._history
         hours_replayed = self._evaluator.gpu_seconds / _HOUR
         hours_too_large = round(history.gpu_seconds / _HOUR - hours_replayed, 2)
+        use = use_of_history(self._first_scenario, self._evaluator.gpu_seconds)
         return {
             "source": history.source,
             "format": history.format,
             "jobs": len(self._first_scenario.jobs),
             "teams": len(self._evaluator.groups.by_team),
             "gpu_hours": round(hours_replayed, 4),
-            "gpu_hours_too_large": hours_too_large or 0,  # Rounding may leave -0.0.
+            "gpu_hours_too_large": max(0, hours_too_large),  # Shares may have grown.
             "origin": history.origin,
             "period_s": list(self._evaluator.period),
             "until_s": None if self._options.until == math.inf else self._options.until,
             "left_out": history.skipped.all(),
+            **({"use": use} if use else {}),
         }
 
     def _fleet_section(self) -> dict[str, Any]:
@@ -417,7 +433,7 @@ class Comparison:
         # A replay that is stopped early is expected to leave jobs unfinished.
         if self._options.until == math.inf:
             for result in results:
-                if result.finished < result.jobs:
+                if result.unfinished:
                     yield _note_on_unfinished_jobs(result)
         for model in self._options.prices:
             if model != "default" and not models_named([model], self._fleet.models):
@@ -440,7 +456,7 @@ def _note_on_unfinished_jobs(result: SchedulerMetrics) -> str:
         limit = "the nodes that its team may use"
     else:
         limit = "a quota allows"
-    jobs = count_of(result.jobs - result.finished, "job")
+    jobs = count_of(result.unfinished, "job")
     if result.calendar and result.calendar.reservations:
         return (
             f"under {result.scheduler}, {jobs} never finished, and the delays leave that out. Such "

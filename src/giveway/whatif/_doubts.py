@@ -67,6 +67,8 @@ class Evidence(NamedTuple):
     today: str | None
     """None if only one scheduler was replayed."""
     is_sized: bool
+    crowded: Mapping[str, float] = {}
+    """By policy, the GPU-seconds of work that it puts on shares which may be too small."""
 
 
 def find_doubts(evidence: Evidence) -> list[Doubt]:
@@ -79,6 +81,7 @@ def find_doubts(evidence: Evidence) -> list[Doubt]:
         *_work_past_limits(evidence),
         *_other_fleet(evidence),
         *_slices_as_cards(evidence),
+        *_crowded_cards(evidence),
         *_short_period(evidence),
         *_doubts_of_readers(evidence),
     ]
@@ -263,6 +266,20 @@ def _slices_as_cards(evidence: Evidence) -> Iterator[Doubt]:
             f"Some GPUs, such as {slices[0]}, are MIG slices. Each is replayed as a whole GPU, "
             "so costs and savings would be too high. Give each kind of slice a --price.",
         )
+
+
+def _crowded_cards(evidence: Evidence) -> Iterator[Doubt]:
+    for name, gpu_seconds in evidence.crowded.items():
+        if gpu_seconds > evidence.gpu_seconds * _MUCH_LEFT_OUT:
+            yield Doubt(
+                DoubtKind.SLOW_DOWN_UNKNOWN,
+                GAIN_AND_SIZING,
+                f"Under {policy_name(name)}, {gpu_seconds / evidence.gpu_seconds:.0%} of the work "
+                "gets a tier's share of a card, though it used more than that share or was not "
+                "measured. A replay cannot know how much slower it would run, so any gain or "
+                "saving would be too high. Replay the policy without the share too.",
+                name,
+            )
 
 
 def _short_period(evidence: Evidence) -> Iterator[Doubt]:

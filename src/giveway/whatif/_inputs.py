@@ -4,9 +4,9 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from giveway._drivers.replay.outcome import actual_runs
 from giveway._drivers.replay.step_function import StepFunction
@@ -30,20 +30,59 @@ _MAX_WINDOW = 400 * 86400
 _USUAL_NODE = 8
 """The GPUs in each node of a fleet that is suggested."""
 _SQLITE_HEADER = b"SQLite format 3\0"
+_NO_WINDOW = "--window is only for Prometheus or a ledger. A file is read whole."
+_TWO_HISTORIES = (
+    "a file, --ledger and --prometheus are each a history. Give one. Only sacct's output goes with "
+    "--prometheus, which then adds the jobs' use of their GPUs."
+)
+
+T = TypeVar("T")
 
 
 def read_history(
-    source: "str | PrometheusAccess", dates: DateOrder | None = None, window: float | None = None
+    source: "str | PrometheusAccess",
+    dates: DateOrder | None = None,
+    window: float | None = None,
+    *,
+    with_use: bool = True,
 ) -> History:
-    """Read a file, a ledger or a Prometheus. `window` is how many seconds to look back."""
+    """Read a file, a ledger or a Prometheus. `window` is how many seconds to look back.
+
+    Without `with_use`, Prometheus is not asked how busy the jobs were, which takes long.
+    """
     if not isinstance(source, str):
-        return _read_from_prometheus(source, window or _DEFAULT_WINDOW)
+        return _read_from_prometheus(source, window or _DEFAULT_WINDOW, with_use=with_use)
     if is_ledger(source):
         return _read_from_ledger(source, window)
     if window:
-        raise UserError("--window is only for Prometheus or a ledger. A file is read whole.")
+        raise UserError(_NO_WINDOW)
     with TextFile(source) as file:
         return parse_history(file, dates)
+
+
+def read_measured_sacct(
+    source: str,
+    access: "PrometheusAccess",
+    nodes: str | None,
+    dates: DateOrder | None = None,
+    window: float | None = None,
+) -> History:
+    """Read sacct's output, and its jobs' use of their GPUs from Prometheus."""
+    from giveway._sources.history.slurm_use import add_slurm_use, runs_to_measure
+
+    if is_ledger(source):
+        raise UserError(_TWO_HISTORIES)
+    if window:
+        raise UserError(_NO_WINDOW)
+    with TextFile(source) as file:
+        history = parse_history(file, dates)
+        if not history.format.startswith("sacct"):
+            raise UserError(_TWO_HISTORIES)
+        runs = runs_to_measure(file)
+    history.fleet = fleet_for(history, nodes)
+    history.fleet_source = nodes
+    _wait_for(add_slurm_use(history, runs, history.fleet, access))
+    return history
 
 
 def is_ledger(source: str) -> bool:
@@ -65,16 +104,19 @@ def _read_from_ledger(source: str, window: float | None) -> History:
         return read_ledger(ledger, since=time.time() - window if window else 0)
 
 
-def _read_from_prometheus(access: "PrometheusAccess", window: float) -> History:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
+def _read_from_prometheus(access: "PrometheusAccess", window: float, *, with_use: bool) -> History:
     from giveway._sources.history.kube_state import read_kube_state
 
     if window > _MAX_WINDOW:
         raise UserError("--window may be 400d at most. Shorten it.")
     now = time.time()
-    reading = read_kube_state(access, int(now - window), int(now))
+    return _wait_for(read_kube_state(access, int(now - window), int(now), with_use=with_use))
+
+
+def _wait_for(reading: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
     # This runs in a thread of its own, since a notebook has an event loop running already.
     with ThreadPoolExecutor(1) as executor:
         return executor.submit(asyncio.run, reading).result()
@@ -82,7 +124,7 @@ def _read_from_prometheus(access: "PrometheusAccess", window: float) -> History:
 
 def fleet_for(history: History, nodes: str | None) -> FleetSpec:
     """Return the fleet that `--nodes` names, or else the history's own."""
-    if nodes:
+    if nodes and nodes != history.fleet_source:
         return read_fleet(nodes)
     if history.fleet:
         check_fleet_size(history.fleet, history.source)

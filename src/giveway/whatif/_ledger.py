@@ -1,25 +1,40 @@
 """This module reads Giveway's own ledger as a history.
 
 The ledger has a row for each run of a job or pod. Rows are grouped into attempts, and attempts into
-jobs. A job's duration is the length of all its attempts, less the work that was redone.
+jobs. A job's duration is the length of all its attempts, less the work that was redone. Its
+measured use is that of its attempts laid end to end, without that work.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from giveway._model.job import Checkpointing
 from giveway._model.resources import WHOLE
+from giveway._model.use import SHORTEST_LULL, RunUse, Stretch, excerpt, use_together
+from giveway._protocol.units import show_duration
 from giveway._service.monitoring import EXTERNAL
 from giveway._sources.history.pods import as_share_or_whole
-from giveway._sources.records import NO_GPU, History, HistoryRecord, JobMetadata, RecordedRequest
+from giveway._sources.records import (
+    NO_GPU,
+    History,
+    HistoryRecord,
+    JobMetadata,
+    MeasuredUse,
+    RecordedRequest,
+)
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.reading import runs_since
+from giveway._store.ledger.reading import runs_since, stretches_since
 from giveway._store.ledger.rows import LATER_PART
 
 _LIMITS_OF_THE_LEDGER = (
     "The ledger has only the jobs that started, and does not have their CPUs or memory. A job "
     "keeps the size of its first run, and its real saves and restarts count as work. Other "
-    "schedulers' pods are never preempted."
+    "schedulers' pods are never preempted or reclaimed."
+)
+_LIMITS_OF_ITS_USE = (
+    f"In the ledger, a lull of under {show_duration(SHORTEST_LULL)} between busy times counts as "
+    "busy. A job on a shared card was as busy as the card."
 )
 _INTERRUPTIONS = ("preempted", "calendar")
 
@@ -55,6 +70,9 @@ class _Attempt:
     promotion: tuple[str, str] | None = None
     """The tier that it came in, and the one to which its deadline could take it."""
     is_running: bool = False
+    was_reclaimed: bool = False
+    gpu_memory: int = 0
+    use: list[RunUse] = field(default_factory=list)
     requests: dict[str, RecordedRequest] = field(default_factory=dict)
     """One for each pod, though a pod that shares a claim may have several runs."""
 
@@ -66,7 +84,7 @@ class _Attempt:
     def gpus(self) -> float:
         return sum(pod.gpus for pod in self.pods)
 
-    def add_run(self, run: Any) -> None:
+    def add_run(self, run: Any, stretches: Sequence[Stretch]) -> None:
         gpus = sum(run.gpus.values()) / WHOLE
         models = tuple(filter(None, run.gpus))
         pod = run.key.partition(LATER_PART)[0]
@@ -80,6 +98,10 @@ class _Attempt:
             self.was_preempted = True
         if run.ending in _INTERRUPTIONS:
             self.was_interrupted = True
+        if run.ending == "reclaimed":
+            self.was_reclaimed = True
+        self.gpu_memory = max(self.gpu_memory, run.gpu_memory or 0)
+        self.use.append(RunUse(run.started_at, end, stretches))
         self.time_limit = run.time_limit
         self.deadline = run.deadline
         if run.escalate_to:
@@ -103,6 +125,8 @@ def read_ledger(ledger: Ledger, since: float) -> History:
         )
     history.extend_limits_to_durations()
     history.assumptions.append(_LIMITS_OF_THE_LEDGER)
+    if any(record.use for record in history.records):
+        history.assumptions.append(_LIMITS_OF_ITS_USE)
     return history.finish(is_dated=True, advice_if_empty="Run some under 'giveway serve' first.")
 
 
@@ -111,6 +135,7 @@ def _read_attempts(ledger: Ledger, since: float, history: History) -> list[_Atte
     attempts: dict[tuple[object, ...], _Attempt] = {}
     # Equal metadata is kept once, which saves memory over a long ledger.
     interned: dict[JobMetadata, JobMetadata] = {}
+    stretches = stretches_since(ledger, since)
     for run in runs_since(ledger, since):
         if not sum(run.gpus.values()):
             history.skipped.add(NO_GPU, run.job)
@@ -126,7 +151,7 @@ def _read_attempts(ledger: Ledger, since: float, history: History) -> list[_Atte
                 arrival=run.started_at - (run.waited or 0),
                 start=run.started_at,
             )
-        attempts[key].add_run(run)
+        attempts[key].add_run(run, () if run.tier == EXTERNAL else stretches.get(run.key, ()))
     return list(attempts.values())
 
 
@@ -138,6 +163,7 @@ def _metadata_of(run: Any) -> JobMetadata:
         tier="" if is_external else run.tier,
         checkpointing=Checkpointing.parse(run.checkpoint),
         preemptible=not is_external,
+        serving=bool(run.serving),
     )
 
 
@@ -178,6 +204,8 @@ def _record_of(attempts: list[_Attempt]) -> HistoryRecord:
         start=first.start,
         preemptions=sum(attempt.was_preempted for attempt in attempts),
         redone=redone,
+        use=_use_of(attempts),
+        gpu_memory=first.gpu_memory,
     )
     _add_limit_and_deadline(record, attempts)
     if len(attempts) > 1:
@@ -185,6 +213,20 @@ def _record_of(attempts: list[_Attempt]) -> HistoryRecord:
             (attempt.start - first.start, attempt.end - first.start) for attempt in attempts
         )
     return record
+
+
+def _use_of(attempts: list[_Attempt]) -> MeasuredUse | None:
+    stretches: list[Stretch] = []
+    position = 0.0
+    for attempt in attempts:
+        lost = 0 if attempt is attempts[-1] else attempt.lost
+        length = (attempt.held - lost) / attempts[0].gpus
+        if any(run.stretches for run in attempt.use):
+            together = use_together(attempt.use)
+            stretches += excerpt(together, attempt.start, attempt.start + length, to=position)
+        position += length
+    reclaims = sum(attempt.was_reclaimed for attempt in attempts)
+    return MeasuredUse.of(stretches, reclaims=reclaims, ends_in_reclaim=attempts[-1].was_reclaimed)
 
 
 def _add_limit_and_deadline(record: HistoryRecord, attempts: list[_Attempt]) -> None:

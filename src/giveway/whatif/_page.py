@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from giveway._protocol.units import show_duration
 from giveway._web.pages import page
+from giveway.whatif import _idle_wording as idle_wording
 from giveway.whatif import _wording as wording
 from giveway.whatif._losers import Report, is_worse_off, worst_first
 from giveway.whatif._slurm_wording import slurm_rows
@@ -34,6 +35,7 @@ def render_page(report: Report) -> str:
         report,
         title=PurePath(report["history"]["source"]).name,
         wording=wording,
+        idle_wording=idle_wording,
         is_worse_off=is_worse_off,
         worst_first=worst_first,
         slurm_rows=list(slurm_rows(report)),

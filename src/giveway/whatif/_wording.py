@@ -13,6 +13,12 @@ from giveway._policy.schema import Preemption
 from giveway._protocol.units import count_of, show_duration, show_money
 from giveway.whatif._calendar_wording import calendar_rows, describe_calendar
 from giveway.whatif._changes import NOTICEABLE_SECONDS
+from giveway.whatif._idle_wording import (
+    describe_idle,
+    idle_assumptions,
+    idle_rows,
+    reclaims_on_smaller_fleet,
+)
 from giveway.whatif._losers import Report, added_delay, is_worse_off, list_losers
 from giveway.whatif._schedulers import ACTUAL, DESCRIPTIONS, ONLY_POLICY, is_built_in, policy_name
 from giveway.whatif._sizing import SearchEnd
@@ -93,7 +99,8 @@ def summary(report: Report) -> list[str]:
     """Return the report's doubts and then its main findings, one paragraph each."""
     doubts = [doubt.text for doubt in doubts_in(report)]
     savings = [describe_savings(name, report) for name in report["smallest_fleet"]]
-    return doubts + describe_gains(report) + describe_calendar(report) + savings
+    findings = describe_gains(report) + describe_calendar(report) + describe_idle(report)
+    return doubts + findings + savings
 
 
 # Who gains and who loses
@@ -182,6 +189,7 @@ def describe_savings(name: str, report: Report) -> str:
         saving = show_money(smallest["yearly_saving"], report["currency"])
         price = "an assumed price" if fleet["price_assumed"] else "the stated price"
         sentences.append(f"Doing without the other {spare} would save {saving} a year, at {price}.")
+    sentences += reclaims_on_smaller_fleet(smallest["result"])
     sentences += [search, _describe_pooled_savings(smallest)]
     if losers := list_losers(smallest["changes"]):
         sentences.append(f"On that fleet, these are worse off on average: {losers}.")
@@ -235,6 +243,7 @@ def assumptions(report: Report, preemption: Preemption) -> list[str]:
         "Change that with save_time and restart_time in the policy.",
         _assumption_about_price(report),
         *slurm_assumptions(report),
+        *idle_assumptions(report),
     ]
     if any("calendar" in result for result in report["results"]):
         paragraphs.append(
@@ -276,7 +285,8 @@ def column_title(result: Report) -> str:
 
 
 def has_unfinished_jobs(result: Report) -> bool:
-    return bool(result["finished"] < result["jobs"])
+    """A job that a reclaim ended has a delay, so it is not meant."""
+    return bool(result["finished"] + result.get("idle", {}).get("jobs_ended", 0) < result["jobs"])
 
 
 def table_rows(report: Report) -> Iterator[TableRow]:
@@ -292,6 +302,7 @@ def table_rows(report: Report) -> Iterator[TableRow]:
     yield _figure_row("Preemptions", results, "preemptions", "{:,}")
     yield _figure_row("Work redone", results, "redone_work_pct", "{:.2f}%")
     yield from (TableRow(title, cells) for title, cells in calendar_rows(report))
+    yield from (TableRow(title, cells) for title, cells in idle_rows(report))
     yield _cost_row("Cost of the fleet", results, "fleet", currency)
     yield _cost_row("Cost of that idle time", results, "idle_while_waiting", currency)
     yield _cost_row("Cost of work redone", results, "redone", currency)

@@ -285,6 +285,41 @@ def test_outside_use_is_named_whatever_the_grouping(ledger, address):
     assert "taken outside Giveway: eve (3.00)." in table
 
 
+def test_measured_use_is_kept_in_few_rows_and_read_on_a_jobs_own_time(ledger, address):
+    """The job loses the last of its first 4 hours. A write fails, and a second leader overlaps."""
+    meter, successor = meter_from(), meter_from(3)
+    first = replace(run("first", kin="k"), job="j", serving=True, gpu_memory=2048)
+    second = replace(first, key="second", attempt=2, started_at=T0 + 10 * HOUR)
+
+    def measure(meter, key, hours, peak):
+        for at in range(int(T0 + hours[0] * HOUR), int(T0 + hours[1] * HOUR), 60):
+            meter.peaked(key, at, at + 60, peak * (at % 120 == 0), is_complete=True)
+
+    meter.began(first)
+    measure(meter, "first", (0, 1), 80)
+    flush(ledger, meter, 1)
+    measure(meter, "first", (1, 2), 0)
+    measure(meter, "first", (2, 2.5), 30)
+    meter.put_back(meter.take("here", T0 + 2.5 * HOUR, everything=True))
+    flush(ledger, meter, 3)
+    successor.began(first)
+    measure(successor, "first", (2.25, 4), 0)
+    successor.ended("first", T0 + 4 * HOUR, Ending("preempted", "", redone=HOUR))
+    successor.began(second)
+    measure(successor, "second", (10.5, 12), 0)
+    successor.ended("second", T0 + 12 * HOUR, Ending("reclaimed", "", idle=HOUR))
+    flush(ledger, successor, 12)
+
+    [record] = read_history(address).records
+
+    minutes = [(since / 60, until / 60, peak) for since, until, peak in record.use.stretches]
+    assert minutes == [(0, 59, 80), (59, 120, 0), (120, 149, 30), (149, 180, 0), (210, 300, 0)]
+    assert (record.use.ends_in_reclaim, record.metadata.serving) == (True, True)
+    assert record.gpu_memory == 2048
+    with ledger.reading() as connection:
+        assert connection.scalar(sa.select(sa.func.count()).select_from(tables.stretches)) == 5
+
+
 def test_no_second_is_counted_twice_or_lost_whatever_fails(ledger):
     """Writes fail, or succeed unanswered; leaders die, or wake and write beside the next."""
     chance = random.Random(1)

@@ -9,7 +9,7 @@ from giveway._cli.options.values import positive_duration
 from giveway._protocol.errors import UserError
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.records import History
-from giveway.whatif._inputs import read_history
+from giveway.whatif._inputs import read_history, read_measured_sacct
 
 
 def add_history(parser: ArgumentParser) -> None:
@@ -31,8 +31,13 @@ def add_history(parser: ArgumentParser) -> None:
     )
 
 
-def history_of(file: str | None, arguments: Namespace) -> History:
-    """Read the one history that `file` or the options name."""
+def history_of(file: str | None, arguments: Namespace, *, with_use: bool = True) -> History:
+    """Read the one history that `file` or the options name, and `with_use` how busy it was."""
+    if with_use and file and not arguments.ledger and arguments.prometheus:
+        access = prometheus_of(arguments)
+        assert access is not None
+        nodes = nodes_of(arguments)
+        return read_measured_sacct(file, access, nodes, date_order_of(arguments), arguments.window)
     named = [source for source in (file, arguments.ledger, arguments.prometheus) if source]
     if len(named) > 1:
         raise UserError("a file, --ledger and --prometheus are each a history. Give one.")
@@ -41,7 +46,7 @@ def history_of(file: str | None, arguments: Namespace) -> History:
     source = file or prometheus_of(arguments)
     if not source:
         raise UserError("no history is named. Give a file, --ledger or --prometheus URL.")
-    return read_history(source, date_order_of(arguments), arguments.window)
+    return read_history(source, date_order_of(arguments), arguments.window, with_use=with_use)
 
 
 def date_order_of(arguments: Namespace) -> DateOrder | None:

@@ -8,6 +8,7 @@ from giveway._model.doubts import Doubt, Figure, doubts_in, is_doubted
 from giveway._protocol.units import show_duration
 from giveway.whatif import _wording as wording
 from giveway.whatif._calendar_wording import describe_calendar
+from giveway.whatif._idle_wording import describe_idle
 from giveway.whatif._losers import worst_first
 
 Report = dict[str, Any]
@@ -32,7 +33,8 @@ def print_comparison(report: Report) -> None:
     for scheduler, changes in report["changes"].items():
         print()
         _print_changes(scheduler, changes, report)
-    for paragraph in (*wording.describe_gains(report), *describe_calendar(report)):
+    findings = wording.describe_gains(report) + describe_calendar(report) + describe_idle(report)
+    for paragraph in findings:
         print()
         print_wrapped(paragraph)
 

@@ -14,6 +14,7 @@ from msgspec import UNSET, Struct, UnsetType
 from numpy.typing import NDArray
 
 from giveway._drivers.replay.calendar_metrics import CalendarMetrics
+from giveway._drivers.replay.idle_metrics import IdleMetrics
 from giveway._drivers.replay.outcome import ScheduleOutcome
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.step_function import Numbers, StepFunction
@@ -83,6 +84,12 @@ class SchedulerMetrics(Struct):
     gpus_waited_for: list[float]
     """Likewise, the GPUs that waiting jobs asked for."""
     calendar: CalendarMetrics | UnsetType = UNSET
+    idle: IdleMetrics | UnsetType = UNSET
+
+    @property
+    def unfinished(self) -> int:
+        """How many jobs neither finished nor were ended by a reclaim."""
+        return self.jobs - self.finished - (self.idle.jobs_ended if self.idle else 0)
 
 
 def delay_stats(delays: Numbers) -> DelayStats | None:
@@ -160,13 +167,14 @@ class Evaluator:
             redone_pct = round(100 * outcome.redone / (self._gpu_seconds_arrived or 1), 3)
             redone_cost = cost_of(outcome.redone)
         preemptions = outcome.preemptions
+        ended = int(np.count_nonzero(~np.isnan(outcome.delays)))
         edges = np.linspace(since, until, _POINTS_PER_SERIES + 1)
 
         return SchedulerMetrics(
             scheduler=name,
             gpus=fleet.gpus,
             jobs=len(outcome.delays),
-            finished=int(np.count_nonzero(~np.isnan(outcome.delays))),
+            finished=ended - (outcome.idle.jobs_ended if outcome.idle else 0),
             never_started=outcome.never_started,
             delay_s=delay_stats(outcome.delays),
             delay_s_by_tier=_stats_by_group(outcome.delays, self.groups.by_tier),
@@ -188,6 +196,7 @@ class Evaluator:
             gpus_held=outcome.held.means(edges).round(2).tolist(),
             gpus_waited_for=outcome.waiting.means(edges).round(2).tolist(),
             calendar=outcome.calendar or UNSET,
+            idle=outcome.idle.priced(price) if outcome.idle else UNSET,
         )
 
 

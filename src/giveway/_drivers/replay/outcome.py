@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from giveway._drivers.replay.calendar_metrics import CalendarMetrics
+from giveway._drivers.replay.idle_metrics import IdleMetrics, idle_in_reality, idle_of_replay
 from giveway._drivers.replay.scenario import Scenario
-from giveway._drivers.replay.sim_job import CLEARED, PREEMPTED, RUNNING, SimJob
+from giveway._drivers.replay.sim_job import PREEMPTED, RUNNING, SimJob
 from giveway._drivers.replay.step_function import Numbers, Span, StepFunction
 from giveway._model.resources import WHOLE
 from giveway._sources.records import FleetSpec, History, HistoryRecord
@@ -25,7 +26,7 @@ class ScheduleOutcome(NamedTuple):
     """This is what happened to the jobs under one scheduler. None means that it is not known."""
 
     delays: Numbers
-    """Each job's delay in seconds, in the scenario's order. It is NaN if it did not finish."""
+    """Each job's delay in seconds, in the scenario's order. It is NaN if it did not end."""
     never_started: int
     held: StepFunction
     """The GPUs that running jobs held."""
@@ -40,6 +41,8 @@ class ScheduleOutcome(NamedTuple):
     """The GPU-seconds of work that had to be done again."""
     calendar: CalendarMetrics | None = None
     """None if there are no deadlines or reservations, and no job passes its time limit."""
+    idle: IdleMetrics | None = None
+    """None if the history has no measured use."""
 
 
 def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutcome:
@@ -54,9 +57,9 @@ def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutco
         for run in sim.runs:
             waiting.extend((waiting_since, run.start, gpus))
             held.extend((run.start, run.end, gpus))
-            waiting_since = run.end
+            waiting_since = run.back_at or run.end
             preempted += run.outcome is PREEMPTED
-        if sim.last_outcome in (None, PREEMPTED, CLEARED):  # It still waited at the end.
+        if sim.last_outcome is not RUNNING and not sim.has_ended:  # It still waited at the end.
             waiting.extend((waiting_since, math.inf, gpus))
         preemptions.append(preempted)
     return ScheduleOutcome(
@@ -68,6 +71,7 @@ def outcome_of_replay(jobs: Sequence[SimJob], fleet: FleetSpec) -> ScheduleOutco
         fragmented=_free_on_nodes_in_use(jobs, fleet),
         preemptions=preemptions,
         redone=sum(gpus * sim.redone for sim, gpus in with_gpus),
+        idle=idle_of_replay(jobs),
     )
 
 
@@ -93,8 +97,9 @@ def actual_outcome(scenario: Scenario, history: History, until: float) -> Schedu
     redone = None
     if history.knows_redone and is_settled:
         redone = sum(gpus * record.redone for record, gpus in with_gpus)
+    delays = np.array([_actual_delay(record, until) for record in records])
     return ScheduleOutcome(
-        delays=np.array([_actual_delay(record, until) for record in records]),
+        delays=delays,
         never_started=sum((record.start or 0) > until for record in records),
         held=held,
         waiting=waiting,
@@ -102,6 +107,7 @@ def actual_outcome(scenario: Scenario, history: History, until: float) -> Schedu
         fragmented=None,
         preemptions=preemptions,
         redone=redone,
+        idle=idle_in_reality(scenario, ~np.isnan(delays)),
     )
 
 

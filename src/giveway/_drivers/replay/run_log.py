@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TextIO
 
-from giveway._drivers.replay.sim_job import CLEARED, PREEMPTED, TIMED_OUT, SimJob
+from giveway._drivers.replay.sim_job import CLEARED, PREEMPTED, RECLAIMED, TIMED_OUT, SimJob
 from giveway._protocol.quoting import spreadsheet_cell
 
 _HEADER = ("job", "attempt", "node", "cards", "start", "end", "outcome")
 _OTHER_SEPARATORS = frozenset(";\t\r")
 """A spreadsheet may begin a new cell at one of these, though CSV itself needs no quotes."""
-_WRITTEN_AS = {CLEARED: PREEMPTED, TIMED_OUT: PREEMPTED}
+_WRITTEN_AS = {CLEARED: PREEMPTED, TIMED_OUT: PREEMPTED, RECLAIMED: PREEMPTED}
 """The released format has one word for every run that was told to stop."""
 
 

@@ -14,7 +14,7 @@ from giveway._drivers.replay.reservations import (
     with_reservations_dated,
 )
 from giveway._model.gpu_models import models_like
-from giveway._model.job import Job
+from giveway._model.job import Job, Relabelled
 from giveway._model.resources import ALL_MODELS, WHOLE, Request
 from giveway._policy.admission import may_use, tier_at_or_below, unstated_request
 from giveway._policy.advice import fleet_warnings
@@ -115,6 +115,8 @@ def build_scenario(
             submitted_at=record.submit,
             checkpointing=imputer.checkpointing(record),
             preemptible=record.metadata.preemptible,
+            # This spares an idle service, and bears on no other rule.
+            relabelled=Relabelled("", serving=True) if record.metadata.serving else None,
             time_limit=record.time_limit,
             deadline=None if record.deadline is None else record.deadline + clock.ahead,
             escalate_to=imputer.tier_to_escalate_to(record),
@@ -164,6 +166,8 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
     notes += _notes_on_escalation(policy, jobs)
     if any(team.budget for team in (policy.team_defaults, *policy.teams.values())):
         notes.append("budgets are not applied.")
+    if _reclaims_any(policy) and not any(traced.record.use for traced in jobs):
+        notes.append("reclaim_idle is not applied, since the history has no measured use.")
     if policy.preemption.skip_unused_grace:
         notes.append("skip_unused_grace is not applied: every victim takes save_time to stop.")
     notes += _notes_on_limits(policy, jobs)
@@ -172,6 +176,13 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
     if unused:
         notes.append(f"no job belongs to these teams: {list_some(unused, _MAX_TEAMS_LISTED)}.")
     return notes
+
+
+def _reclaims_any(policy: Policy) -> bool:
+    teams = (policy.team_defaults, *policy.teams.values())
+    return any(team.reclaim_idle for team in teams) or any(
+        tier.reclaim_idle for tier in policy.tiers
+    )
 
 
 def _notes_on_time_limits(policy: Policy, jobs: list[TraceJob]) -> list[str]:

@@ -5,22 +5,27 @@ import math
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from giveway._drivers.replay.calendar_watch import CalendarWatch
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.sim_job import (
     CLEARED,
     FINISHED,
     PREEMPTED,
+    RECLAIMED,
     RUNNING,
     TIMED_OUT,
+    Reclaim,
     SimJob,
     SimRun,
 )
+from giveway._drivers.replay.use_feed import UseFeed
 from giveway._engine import Engine, Scheduler, Timers, earliest
-from giveway._model.decisions import CancelEviction, Decision, GiveNotice, Promote, Start
+from giveway._model.decisions import CancelEviction, Decision, GiveNotice, MarkIdle, Promote, Start
 from giveway._model.events import ClockSet, Event, NodeChanged, RunEnded, Submitted
 from giveway._model.job import Checkpointing
-from giveway._model.reasons import Cleared, TimeLimitReached
+from giveway._model.reasons import Cleared, Reclaimed, TimeLimitReached
 from giveway._policy.schema import DAY
 
 _CYCLE = 8 * DAY
@@ -42,7 +47,10 @@ class Simulation:
         self._date_ahead = scenario.clock.ahead
         self._jobs = {
             traced.job.id: SimJob(
-                traced.job, duration=traced.record.duration, work_left=traced.record.duration
+                traced.job,
+                duration=traced.record.duration,
+                work_left=traced.record.duration,
+                use=traced.record.use,
             )
             for traced in scenario.jobs
         }
@@ -51,6 +59,14 @@ class Simulation:
         self._run_ends: Timers[SimJob] = Timers()
         self._progress_at = -math.inf
         """When a job last ended, or saved some work."""
+
+        self._until = math.inf
+        self._returns: Timers[SimJob] = Timers()
+        """When each reclaimed job that has more work is submitted again."""
+        self._feed = None
+        # No baseline reclaims, though one of them is a kind of engine.
+        if type(scheduler) is Engine and any(sim.use for sim in self._jobs.values()):
+            self._feed = UseFeed(scheduler)
 
         self.calendar = None
         self._repeats_from = math.inf
@@ -76,11 +92,12 @@ class Simulation:
         last_arrival = clock
         total_wait = 0.0
         is_cut = False
+        self._until = until
         self._scheduler.handle(clock, self._first_events())
 
         while self._jobs_left:
             # 1. Move the clock to the next thing that happens.
-            now = earliest(next_arrival, self._run_ends.earliest(), self._scheduler.next_wake())
+            now = self._next_moment(next_arrival)
             if now is None or now > until:
                 is_cut = now is not None
                 break
@@ -91,24 +108,21 @@ class Simulation:
                 break
 
             # 2. Collect its events. Within one second, jobs end before others arrive.
-            events: list[Event] = []
-            for sim in self._run_ends.pop_due(now):
-                events.append(self._end_run(sim, now))
-                if sim.runs[-1].outcome in (FINISHED, TIMED_OUT):
-                    self._jobs_left -= 1
-                    on_finished()
-                else:
-                    self._jobs_waiting += 1
+            events = self._end_runs(now, on_finished)
             if next_arrival == now:
                 for job in arriving:
                     events.append(Submitted(job))
                     self._jobs_waiting += 1
                 last_arrival = now
                 next_arrival, arriving = next(arrivals, (None, arriving))
+            if self._feed:
+                events += self._submit_again(now) + self._feed.measurements(now)
 
             # 3. Do what the scheduler decides.
             for decision in self._scheduler.handle(now, events):
                 self._carry_out(decision, now)
+            if self._feed:
+                self._feed.plan(now, jobs_wait=self._jobs_waiting > 0)
             if self.calendar:
                 self.calendar.look(now, jobs_wait=self._jobs_waiting > 0)
 
@@ -118,6 +132,28 @@ class Simulation:
         if self.calendar:
             self.calendar.close(until if is_cut else max(last_arrival, self._progress_at), until)
         return list(self._jobs.values())
+
+    def _next_moment(self, next_arrival: float | None) -> float | None:
+        moment = earliest(next_arrival, self._run_ends.earliest(), self._scheduler.next_wake())
+        if self._feed:
+            return earliest(moment, self._feed.next_wake(), self._returns.earliest())
+        return moment
+
+    def _end_runs(self, now: float, on_finished: Callable[[], object]) -> list[Event]:
+        events: list[Event] = []
+        for sim in self._run_ends.pop_due(now):
+            events.append(self._end_run(sim, now))
+            if sim.has_ended:
+                self._jobs_left -= 1
+                on_finished()
+            elif sim.runs[-1].outcome is not RECLAIMED:
+                self._jobs_waiting += 1
+        return events
+
+    def _submit_again(self, now: float) -> list[Event]:
+        returning = list(self._returns.pop_due(now))
+        self._jobs_waiting += len(returning)
+        return [Submitted(replace(sim.job, submitted_at=now)) for sim in returning]
 
     def _first_events(self) -> Iterator[Event]:
         if self._date_ahead:
@@ -146,6 +182,10 @@ class Simulation:
             self._run_ends.set(sim, self._finish_time(sim))
             if self.calendar:
                 self.calendar.run_started(sim)
+            if self._feed and sim.use:
+                self._feed.run_started(sim, now + self._restart_time(sim))
+        elif type(decision) is GiveNotice and isinstance(decision.reason, Reclaimed):
+            self._begin_reclaim(sim, decision.reason, decision.deadline, now)
         elif type(decision) is GiveNotice and not sim.stopping:
             if not isinstance(decision.reason, TimeLimitReached):
                 sim.stopping = CLEARED if isinstance(decision.reason, Cleared) else PREEMPTED
@@ -162,8 +202,26 @@ class Simulation:
             if finish_time >= now:
                 sim.stopping = None
                 self._run_ends.set(sim, finish_time)
+                if self._feed:
+                    self._feed.look_again(sim, now, runs_on=True)
         elif type(decision) is Promote:
             sim.was_promoted = True
+            if self._feed:
+                self._feed.look_again(sim, now, runs_on=False)
+        elif type(decision) is MarkIdle:
+            sim.was_flagged = True
+
+    def _begin_reclaim(self, sim: SimJob, reason: Reclaimed, deadline: float, now: float) -> None:
+        """Let an idle job go on through its grace, unless it saves on notice and exits."""
+        assert self._feed is not None
+        if not sim.stopping:
+            sim.stopping = RECLAIMED
+            self._feed.notice_given(sim, now, reason.idle_for)
+        elif sim.job.checkpointing.on_notice:
+            return
+        if sim.job.checkpointing.on_notice:
+            deadline = min(deadline, now + self._preemption.save_time)
+        self._run_ends.set(sim, min(deadline, self._finish_time(sim)))
 
     def _finish_time(self, sim: SimJob) -> float:
         """Return when the current run will finish, if nothing interrupts it."""
@@ -177,11 +235,13 @@ class Simulation:
         run.end = now
         run.outcome = sim.stopping or FINISHED
         sim.stopping = None
+        if sim.use:
+            self._end_measured_run(sim, now, ends_in_reclaim=sim.use.ends_in_reclaim)
         if self.calendar:
             self.calendar.run_ended(sim)
-        if run.outcome is FINISHED:
-            self._progress_at = now
-            return RunEnded(sim.job.id)
+        if run.outcome is FINISHED or run.outcome is RECLAIMED:
+            self._progress_at = max(self._progress_at, run.back_at or now)
+            return RunEnded(sim.job.id, interrupted=run.reclaim is not None)
 
         progress = max(0.0, now - run.start - self._restart_time(sim) - self._preemption.save_time)
         # A job that has timed out does not run again, so it redoes nothing.
@@ -190,8 +250,40 @@ class Simulation:
         sim.redone += progress - saved
         sim.work_left = max(0.0, sim.work_left - saved)
         if saved or is_over:
-            self._progress_at = now
+            self._progress_at = max(self._progress_at, now)
         return RunEnded(sim.job.id, interrupted=True)
+
+    def _end_measured_run(self, sim: SimJob, now: float, *, ends_in_reclaim: bool) -> None:
+        run = sim.runs[-1]
+        if run.outcome is RECLAIMED and now >= self._finish_time(sim) and not ends_in_reclaim:
+            run.outcome = FINISHED  # It came to its end within its grace.
+        elif run.outcome is RECLAIMED:
+            run.reclaim = self._reclaim(sim, now)
+        elif run.outcome is FINISHED and ends_in_reclaim:
+            run.outcome = RECLAIMED
+            sim.work_left = 0
+        if self._feed:
+            self._feed.run_ended(sim)
+
+    def _reclaim(self, sim: SimJob, now: float) -> Reclaim:
+        """Stop an idle job. If it has more work, its owner submits it again when that is due."""
+        feed = self._feed
+        lull = feed.lull_of(sim) if feed else None
+        assert feed is not None
+        assert lull is not None
+        finish_time = self._finish_time(sim)
+        progress = lull.since - sim.runs[-1].start - self._restart_time(sim)
+        unsaved = max(0.0, progress - _saved_work(progress, sim.job.checkpointing))
+        idle_until = finish_time if lull.until is None else lull.until
+        taken_back = feed.idle_seconds(sim, now, min(idle_until, self._until))
+        if lull.until is None:
+            sim.work_left = finish_time - now
+            return Reclaim(taken_back, unsaved, back_at=None)
+        sim.redone += unsaved
+        sim.work_left = feed.skip_lull(sim, unsaved)
+        back_at = max(now, lull.until)
+        self._returns.set(sim, back_at)
+        return Reclaim(taken_back, unsaved, back_at)
 
 
 def _repeats_from(scenario: Scenario) -> float:

@@ -155,6 +155,7 @@ class RunRecorder:
             sweep=sweep if is_task else None,
             name=record.name,
             time_limit=record.time_limit,
+            serving="+" in record.id,  # The driver spares a heterogeneous job in that way.
         )
 
     def _model_of(self, record: _Record) -> str:

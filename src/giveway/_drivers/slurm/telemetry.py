@@ -69,13 +69,17 @@ class JobTelemetryPoller(TelemetryPoller):
             indexes = self._indexes.get((key_of(job), job.nodelist), {})
             gpus = JobGpus((job.raw_id, job.id), job.nodes, job.tres.gpus, indexes)
             usage = attribution.usage_of_job(gpus, job.start or 0)
+            is_in_doubt = not in_doubt.isdisjoint(gpus.nodes)
+            key = ledger_key(self._source, job)
             if driver.is_still_running(job):
                 measured = self._events_for(job.id, telemetry.spans, usage)
-                is_in_doubt = not in_doubt.isdisjoint(gpus.nodes)
                 events += [each for each in measured if each.peak >= below or not is_in_doubt]
             for (since, until), used in zip(telemetry.spans, usage, strict=True):
                 if used and used.mean is not None and used.is_exclusive:
-                    self._meter.measured(ledger_key(self._source, job), since, until, used.mean)
+                    self._meter.measured(key, since, until, used.mean)
+                if used:
+                    is_complete = used.is_complete and not is_in_doubt
+                    self._meter.peaked(key, since, until, used.peak, is_complete=is_complete)
             if (latest := usage[-1]) and latest.mean is not None and latest.is_exclusive:
                 utilisation[job.id] = latest.mean
             if number % _JOBS_BETWEEN_YIELDS == 0:

@@ -4,6 +4,8 @@ Such a job is marked as idle, then warned, and then reclaimed where the policy s
 involved. Only a fresh measurement moves a job on, so stale telemetry stops nothing.
 """
 
+import math
+
 from giveway._engine.base.job_info import ALLOCATED, IdleSpan, JobInfo, Phase
 from giveway._engine.lifecycle import stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_eviction
@@ -101,6 +103,28 @@ def idle_status(state: State, job: JobInfo) -> Idle | None:
         budget=_budget_in_the_way(state, job),
         cap=rules.most_per_hour if _hourly_cap_is_reached(state) else None,
     )
+
+
+def next_step_at(state: State, job: JobInfo) -> float | None:
+    """Return when a measurement could next move a job on, if it stays idle. Infinity means never.
+
+    None means that time alone will not do it: its GPUs have to be wanted, or a budget to allow it.
+    """
+    span = _present_span(job)
+    if span is None or job.phase is not Phase.RUNNING:
+        return math.inf
+    status = idle_status(state, job)
+    if status is None:
+        return span.since + state.policy.idle.after
+    if status.stop_at is None:
+        return (status.snoozed_until or math.inf) if span.marked else state.now
+    if span.warned_at is None:
+        return state.now
+    if state.now < status.stop_at:
+        return status.stop_at
+    if status.cap is not None:
+        return min(state.reclaims, default=math.inf) + _HOUR
+    return None
 
 
 def _long_span(state: State, job: JobInfo) -> IdleSpan | None:

@@ -9,7 +9,15 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec.structs import replace
 
 from giveway._engine.cluster.resources import DeviceType
-from giveway._model.resources import UNPARTITIONED, WHOLE, Request, SharingMode, Slice, Task
+from giveway._model.resources import (
+    UNPARTITIONED,
+    WHOLE,
+    Request,
+    SharingMode,
+    Slice,
+    Task,
+    share_holding,
+)
 from giveway._protocol.units import show_memory
 
 Inventory = Mapping[DeviceType, int]
@@ -56,7 +64,7 @@ def resolutions(task: Task, models: Collection[str], inventory: Inventory) -> It
     if gpu_memory is None or gpu_memory < wanted.memory:
         return
     if SharingMode.SHARE in wanted.modes:
-        rounded_up = -(-wanted.memory * WHOLE // gpu_memory) if wanted.memory else 0
+        rounded_up = share_holding(wanted.memory, gpu_memory) if wanted.memory else 0
         yield replace(task, share=max(rounded_up, wanted.size, 1))
     elif SharingMode.WHOLE in wanted.modes:
         yield replace(task, share=WHOLE)

@@ -48,6 +48,7 @@ _DEFAULT_QUEUE = "default"
 _WORKLOAD_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 _JUPYTERHUB_USER = "hub.jupyter.org/username"
 _KUBEFLOW_NOTEBOOK = "notebook-name"
+NOTEBOOK_LABELS = (_JUPYTERHUB_USER, _KUBEFLOW_NOTEBOOK)
 
 
 class JobAttributes(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -152,7 +153,7 @@ def attributes_of(
 
 
 def is_notebook(keys: Keys) -> bool:
-    return _JUPYTERHUB_USER in keys or _KUBEFLOW_NOTEBOOK in keys
+    return any(label in keys for label in NOTEBOOK_LABELS)
 
 
 def _notebook_user(keys: Keys) -> str:

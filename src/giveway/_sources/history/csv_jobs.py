@@ -1,16 +1,19 @@
 """This module reads a history from a CSV file, with one job in each row."""
 
+import math
 import re
 
 from giveway._model.doubts import GAIN_AND_SIZING, SIZING, Doubt, DoubtKind
 from giveway._model.job import Checkpointing
 from giveway._model.resources import LEVELS, Topology
-from giveway._protocol.errors import suggest
+from giveway._model.use import Stretch, excerpt
+from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import quoted
-from giveway._protocol.units import LONGEST_DURATION, count_of
+from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.table import MIB, SECONDS, Column, Row, Table
 from giveway._sources.files.text_file import TextFile
+from giveway._sources.history.stated_use import parse_use
 from giveway._sources.records import (
     END_UNKNOWN,
     FINAL_STATE,
@@ -18,6 +21,7 @@ from giveway._sources.records import (
     History,
     HistoryRecord,
     JobMetadata,
+    MeasuredUse,
     RecordedRequest,
 )
 
@@ -30,6 +34,9 @@ _NO_LIMIT = ("unlimited", "infinite", "partition_limit")
 _TIMED_OUT = re.compile("(?i)timed?.?out")
 _TIME_TO_STOP = 600
 """A job that really ran at most this long past its time limit is taken to have been stopped."""
+_ROUNDING_OF_USE = 60
+"""A job's stated use may last this much longer than the job."""
+_YES_OR_NO = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 # Dates that could be taken for seconds: a spreadsheet's days since 1900, and 20300131.
 _SPREADSHEET_DAYS = range(36526, 55000)
@@ -57,6 +64,7 @@ GPU_HEADINGS = (
 )
 CPUS = Column("cpus cpu_count num_cpus num_cpu cpu_num n_cpus cpu cores vcpus", is_amount=True)
 MEMORY = Column("memory mem ram", MIB)
+GPU_MEMORY = Column("gpu_memory", MIB)
 _COLUMNS = {
     "job": Column("job job_id id job_name name"),
     "submit": Column(
@@ -96,6 +104,9 @@ _COLUMNS = {
     "qos": Column("qos priority_class priority"),
     "partition": Column("partition queue"),
     "checkpoint": Column("checkpoint checkpoints checkpointing"),
+    "peak_use": Column("peak_use peak_gpu_use"),
+    "gpu_memory": GPU_MEMORY,
+    "serving": Column("serving"),
     "topology_required": Column("topology_required"),
     "topology_preferred": Column("topology_preferred"),
 }
@@ -104,7 +115,7 @@ _TIME_COLUMNS = ("submit", "start", "end", "duration", "wait", "time_limit", "de
 _CALENDAR_COLUMNS = ("time_limit", "deadline", "escalate")
 _TOPOLOGY_COLUMNS = ("topology_required", "topology_preferred")
 _REQUEST_COLUMNS = ("gpus", "cpus", "memory", "nodes", "gpu_model", *_TOPOLOGY_COLUMNS)
-_METADATA_COLUMNS = ("team", "user", "tier", "qos", "partition", "checkpoint")
+_METADATA_COLUMNS = ("team", "user", "tier", "qos", "partition", "checkpoint", "serving")
 
 
 class _JobTable(Table):
@@ -135,6 +146,10 @@ class _CsvReader:
         self._has_durations = "duration" in table.positions
         self._has_ends = "end" in table.positions
         self._has_calendar = not table.positions.keys().isdisjoint(_CALENDAR_COLUMNS)
+        self._has_use = not table.positions.keys().isdisjoint(("peak_use", "gpu_memory"))
+        self._stated_use: list[tuple[HistoryRecord, list[Stretch], bool]] = []
+        """Each comes with whether its job was reclaimed, and waits until its duration is known."""
+        self._lines_with_bad_memory: list[int] = []
         self._request_of = table.cached(_parse_request, _REQUEST_COLUMNS)
         self._metadata_of = table.cached(_parse_metadata, _METADATA_COLUMNS)
         self._durations_checked = 0
@@ -162,6 +177,7 @@ class _CsvReader:
         self._end_unfinished()
         self._check_times_are_seconds()
         self._check_durations_are_seconds()
+        self._add_use()
         history.notes += table.notes()
         self._note_guessed_units()
         if self._has_starts:
@@ -207,7 +223,36 @@ class _CsvReader:
                 self._lines_of_running_jobs.add(row.line)
         if self._has_calendar:
             _parse_calendar(row, record)
+        if self._has_use:
+            self._parse_use(row, record)
         return record
+
+    def _parse_use(self, row: Row, record: HistoryRecord) -> None:
+        try:
+            record.gpu_memory = row.mib("gpu_memory")
+        except UserError:
+            # Other tools' exports have such a column, and most replays have no need of it.
+            self._lines_with_bad_memory.append(row.line)
+        if row.has("peak_use"):
+            was_reclaimed = row.text("state").lower() == "reclaimed"
+            self._stated_use.append((record, row.read("peak_use", parse_use), was_reclaimed))
+
+    def _add_use(self) -> None:
+        for record, stretches, was_reclaimed in self._stated_use:
+            edges = (edge for each in stretches for edge in each[:2] if edge < math.inf)
+            if (stated := max(edges, default=0)) > record.duration + _ROUNDING_OF_USE:
+                self._table.file.fail(
+                    f"'{self._table.heading('peak_use')}' covers {show_duration(stated)}, and the "
+                    f"job runs for {show_duration(record.duration)}. Correct one of them.",
+                    record.line,
+                )
+            record.use = MeasuredUse.of(
+                excerpt(stretches, 0, record.duration, to=0),
+                reclaims=int(was_reclaimed),
+                ends_in_reclaim=was_reclaimed,
+            )
+        if lines := self._lines_with_bad_memory:
+            self._history.notes.append(note_on_bad_memory(self._table, lines))
 
     def _compare_duration(self, duration: float, start_to_end: float) -> None:
         if start_to_end >= 60:
@@ -305,6 +350,14 @@ class _CsvReader:
             )
 
 
+def note_on_bad_memory(table: Table, lines: list[int]) -> str:
+    return (
+        f"{table.file.name}: '{table.heading('gpu_memory')}' is not used in "
+        f"{count_of(len(lines), 'row')}, the first on line {lines[0]}. Write it like 20G, or call "
+        "the column gpu_memory_gib."
+    )
+
+
 def _parse_request(row: Row) -> RecordedRequest:
     gpus = row.number("gpus")
     if gpus > 1 and not gpus.is_integer():
@@ -333,7 +386,14 @@ def _parse_metadata(row: Row) -> JobMetadata:
         tier=row.text("tier"),
         classes=tuple(filter(None, (row.text("qos"), row.text("partition")))),
         checkpointing=checkpointing,
+        serving=row.has("serving") and row.read("serving", _parse_yes_or_no),
     )
+
+
+def _parse_yes_or_no(text: str) -> bool:
+    if text.lower() not in _YES_OR_NO:
+        raise ValueError(f"{quoted(text)} is neither yes nor no. Write one of those.")
+    return _YES_OR_NO[text.lower()]
 
 
 def _parse_calendar(row: Row, record: HistoryRecord) -> None:

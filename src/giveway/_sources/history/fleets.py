@@ -13,7 +13,13 @@ from giveway._slurm.hostlist import expand_hostlist
 from giveway._sources.files.documents import has_key
 from giveway._sources.files.table import Column, MissingColumnError, Row, Table
 from giveway._sources.files.text_file import TextFile
-from giveway._sources.history.csv_jobs import CPUS, GPU_HEADINGS, MEMORY
+from giveway._sources.history.csv_jobs import (
+    CPUS,
+    GPU_HEADINGS,
+    GPU_MEMORY,
+    MEMORY,
+    note_on_bad_memory,
+)
 from giveway._sources.history.wrong_files import fail_if_known_kind
 from giveway._sources.records import FleetSpec
 from giveway._sources.slurm.jobs import is_sacct
@@ -35,6 +41,7 @@ _COLUMNS = {
     "model": Column("model gpu_model gpu_type accelerator"),
     "cpus": CPUS,
     "memory": MEMORY,
+    "gpu_memory": GPU_MEMORY,
     "count": Column("count nodes quantity node_count", is_amount=True),
     "owner": Column("owner team"),
     **{level: Column(level) for level in LEVELS},
@@ -108,8 +115,14 @@ def _parse_csv(file: TextFile) -> FleetSpec:
     table = Table(file, _COLUMNS, required=[["node"], ["gpus"]])
     fleet = FleetSpec([], {}, table.notes())
     line_by_name: dict[str, int] = {}
+    lines_with_bad_memory = []
     for row in table.rows():
-        devices = _parse_devices(row)
+        try:
+            gpu_memory = int(row.mib("gpu_memory"))
+        except UserError:
+            gpu_memory = 0
+            lines_with_bad_memory.append(row.line)
+        devices = _parse_devices(row, gpu_memory)
         cpu = round(row.number("cpus") * WHOLE) if row.has("cpus") else UNLIMITED
         memory = int(row.mib("memory")) if row.has("memory") else UNLIMITED
         labels = _topology_labels(row)
@@ -128,19 +141,21 @@ def _parse_csv(file: TextFile) -> FleetSpec:
                 fleet.owners[name] = owner
     if not fleet.nodes:
         file.fail("there are no nodes under the header. Add a row for each.")
+    if lines_with_bad_memory:
+        fleet.notes.append(note_on_bad_memory(table, lines_with_bad_memory))
     if table.skipped.all():
         fleet.notes.append(f"{file.name}: left out: {table.skipped}.")
     return fleet
 
 
-def _parse_devices(row: Row) -> tuple[Device, ...]:
+def _parse_devices(row: Row, gpu_memory: int) -> tuple[Device, ...]:
     gpus = row.number("gpus")
     if not gpus.is_integer() or gpus > MAX_GPUS_PER_NODE:
         problem = f"is not a whole number of cards up to {MAX_GPUS_PER_NODE:,}."
         row.fail("gpus", f"'{row.text('gpus')}' {problem}")
     if row.text("model") == ALL_MODELS:
         row.fail("model", f"'{ALL_MODELS}' is not a model. Name one, or leave it empty.")
-    return (Device(row.text("model")),) * int(gpus)
+    return (Device(row.text("model"), memory=gpu_memory),) * int(gpus)
 
 
 def _expand_names(name: str, count: int) -> list[str]:

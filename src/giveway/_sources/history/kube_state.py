@@ -1,4 +1,7 @@
-"""This module reads a history and a fleet from kube-state-metrics' series in Prometheus."""
+"""This module reads a history and a fleet from kube-state-metrics' series in Prometheus.
+
+If dcgm-exporter's series are there too, each job gets its measured use.
+"""
 
 import contextlib
 import math
@@ -9,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from giveway._kube.translate.attributes import QUEUE_KEYS
+from giveway._kube.translate.attributes import NOTEBOOK_LABELS, QUEUE_KEYS
 from giveway._kube.translate.cards import COUNT_LABELS, REPLICAS_LABEL, doubts_about_cards
 from giveway._kube.translate.devices import (
     MAX_DEVICES,
@@ -18,14 +21,16 @@ from giveway._kube.translate.devices import (
     count_in,
     model_of,
 )
-from giveway._kube.translate.keys import PREFIX
+from giveway._kube.translate.keys import PREFIX, parse_bool
 from giveway._kube.translate.owners import GANG_LABELS
 from giveway._kube.translate.workloads.plain import SERVING_KINDS
 from giveway._model import mig
 from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.job import Checkpointing
 from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
+from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of
+from giveway._sources.history.past_use import DayOfUse, read_past_use
 from giveway._sources.history.pods import (
     FLEET_CHANGED,
     PodRun,
@@ -42,7 +47,9 @@ from giveway._sources.records import (
     JobMetadata,
     RecordedRequest,
 )
+from giveway._sources.telemetry.attribution import Attribution, PodDevices
 from giveway._sources.telemetry.prometheus import LabelledValue, Prometheus, PrometheusAccess
+from giveway._sources.telemetry.series import Telemetry
 
 _STEP = 60
 """A pod's phase is sampled once in so many seconds."""
@@ -63,6 +70,7 @@ _SIGHTINGS = {
     "last_seen": ("max", "Pending|Running"),
     "first_running": ("min", "Running"),
 }
+_MEMORY_LABEL = "nvidia.com/gpu.memory"
 _GANG_OWNERS = ("PyTorchJob", "MPIJob", "TFJob", "JAXJob", "XGBoostJob", "PaddleJob", "RayCluster")
 _NO_DRA = "These series do not show DRA's GPUs, but a list saved with kubectl does."
 _IF_EMPTY = f"Does it scrape kube-state-metrics 2 or later, with {_REQUESTS}? {_NO_DRA}"
@@ -88,6 +96,14 @@ class _PodKey(NamedTuple):
     uid: str
 
 
+class _Sharing(NamedTuple):
+    """This is how a node divides the cards that it offers as plain GPUs."""
+
+    is_shared: bool
+    replicas: int
+    profile: str
+
+
 @dataclass
 class _PodSeries:
     """This is what the series say of one pod."""
@@ -99,6 +115,13 @@ class _PodSeries:
     times: dict[str, float] = field(default_factory=dict)
     """By the keys of _TIME_METRICS and _SIGHTINGS."""
 
+    def totals(self) -> Counter[str]:
+        """Return what all of its containers request, by resource."""
+        totals: Counter[str] = Counter()
+        for (_, resource), amount in self.requests.items():
+            totals.update({resource: amount})
+        return totals
+
     def label(self, key: str) -> str:
         """Return the value of one of the pod's Kubernetes labels."""
         return self.labels.get(_as_prometheus_label(key), "")
@@ -108,9 +131,11 @@ class _PodSeries:
         return self.labels.get(annotation) or self.label(key)
 
 
-async def read_kube_state(access: PrometheusAccess, since: int, until: int) -> History:
+async def read_kube_state(
+    access: PrometheusAccess, since: int, until: int, *, with_use: bool = True
+) -> History:
     async with Prometheus(access) as prometheus:
-        return await _KubeStateReader(prometheus, since, until).read()
+        return await _KubeStateReader(prometheus, since, until).read(with_use=with_use)
 
 
 class _KubeStateReader:
@@ -126,10 +151,12 @@ class _KubeStateReader:
         """By node, in Prometheus' spelling."""
         self._offered: dict[str, float] = {}
         """How many GPUs, slices or replicas of them each node of the fleet offers."""
+        self._allocatable: dict[str, dict[str, float]] = defaultdict(dict)
+        """By node and resource, for the nodes of the fleet."""
         self._has_uncounted_time_slices = False
         self._pods_with_estimated_times = 0
 
-    async def read(self) -> History:
+    async def read(self, *, with_use: bool) -> History:
         history = self._history
         await self._read_requests()
         if self._pods:
@@ -137,8 +164,14 @@ class _KubeStateReader:
             await self._read_times()
         await self._read_node_labels()
         history.fleet = await self._read_fleet()
-        runs = (self._run_of(key, pod) for key, pod in self._pods.items())
-        add_pod_runs(history, filter(None, runs))
+        runs = {key: run for key, pod in self._pods.items() if (run := self._run_of(key, pod))}
+        step = 0
+        if with_use and runs:
+            try:
+                step = await self._add_use(runs)
+            except UserError as error:
+                history.notes.append(f"the jobs' use of their GPUs is left out: {error}")
+        add_pod_runs(history, runs.values(), step)
         if self._pods_with_estimated_times:
             history.assumptions.append(
                 f"For {count_of(self._pods_with_estimated_times, 'pod')}, some times are estimated "
@@ -150,6 +183,72 @@ class _KubeStateReader:
         if self._prometheus.warnings:
             history.doubts.append(_PARTIAL_ANSWERS)
         return history.finish(is_dated=True, advice_if_empty=_IF_EMPTY)
+
+    async def _add_use(self, runs: dict[_PodKey, PodRun]) -> int:
+        """Give the runs what was measured of them, and return the length of the spans."""
+        held = {key: devices for key in runs if (devices := self._devices_of(key))}
+        periods = {
+            key: (max(runs[key].start, self._since), min(runs[key].end, self._until))
+            for key in held
+        }
+        gpu_seconds = sum(
+            held[key].devices * (end - start) for key, (start, end) in periods.items()
+        )
+        nodes = {devices.node for devices in held.values()}
+        exporters = await self._read_exporters()
+
+        def attribute(telemetry: Telemetry, keys: list[_PodKey]) -> DayOfUse[_PodKey]:
+            node_of_pod = exporters | {held[key].pod: held[key].node for key in keys}
+            attribution = Attribution(telemetry, nodes, node_of_pod)
+            return DayOfUse(
+                lambda key, spans: attribution.usage_of_pod_in(held[key], spans),
+                attribution.warnings(),
+            )
+
+        past = await read_past_use(self._prometheus, periods, gpu_seconds, attribute)
+        self._history.notes += past.warnings
+        if not past.is_empty:
+            self._history.assumptions.append(past.assumption())
+        for key, measured in past.runs.items():
+            runs[key] = runs[key]._replace(use=measured.stretches, gpu_memory=measured.memory)
+        return past.step
+
+    async def _read_exporters(self) -> dict[str, str]:
+        """Return the node of each exporter's pod, since one may give its own name as the host."""
+        series = self._prometheus.selector("kube_pod_info", 'created_by_name=~".*dcgm.*"')
+        answers = await self._prometheus.query_in_chunks(
+            lambda length: f"max_over_time({series}[{length}s])", self._since, self._until
+        )
+        return {
+            f"{_own_label(each, 'namespace')}/{_own_label(each, 'pod')}": _own_label(each, "node")
+            for each, _ in answers
+        }
+
+    def _devices_of(self, key: _PodKey) -> PodDevices | None:
+        """Return None unless a pod's node is known, and it has one kind of GPU."""
+        pod = self._pods[key]
+        node = _own_label(pod.labels, "node")
+        counts = {
+            resource: count
+            for resource, count in pod.totals().items()
+            if count and re.fullmatch(_GPU_RESOURCES, resource)
+        }
+        if not node or len(counts) != 1:
+            return None
+        [(resource, count)] = counts.items()
+        sharing = self._sharing_on(node)
+        is_shared = sharing.is_shared or resource.endswith("_shared")
+        profile = resource.removesuffix("_shared").partition("_mig_")[2].replace("_", ".")
+        # On a node of unknown size, only a series that names the pod can show that it is idle.
+        offered = self._allocatable.get(node, {}).get(resource) or MAX_DEVICES
+        return PodDevices(
+            pod=f"{key.namespace}/{key.name}",
+            node=node,
+            devices=math.ceil(count),
+            devices_on_node=math.ceil(offered / (max(sharing.replicas, 1) if is_shared else 1)),
+            shared=is_shared,
+            profile=profile or sharing.profile,
+        )
 
     async def _read_requests(self) -> None:
         resources = f'resource=~"cpu|memory|{_GPU_RESOURCES}"'
@@ -240,8 +339,7 @@ class _KubeStateReader:
     def _card_count(self, node: str) -> int:
         return next(filter(None, (self._label_count(node, key) for key in COUNT_LABELS)), 0)
 
-    def _count_gpus(self, node: str, amounts: Mapping[str, float]) -> float:
-        """Return the GPUs among a node's resources, whose names are in Prometheus' spelling."""
+    def _sharing_on(self, node: str) -> _Sharing:
         # A plugin such as HAMi offers more GPUs than there are cards, and marks nothing.
         cards = self._card_count(node)
         per_card = math.ceil(self._offered.get(node, 0) / cards) if cards else 0
@@ -250,6 +348,17 @@ class _KubeStateReader:
         product = self._node_label(node, PRODUCT_LABEL)
         is_shared = product.endswith("-SHARED") or per_card > 1
         profile = product.removesuffix("-SHARED").partition("-MIG-")[2]
+        return _Sharing(is_shared, replicas, profile)
+
+    def _card_of(self, node: str) -> Device:
+        """Under MIG's single strategy, the label has a slice's memory and not the card's."""
+        memory = self._node_label(node, _MEMORY_LABEL)
+        is_known = memory.isdecimal() and len(memory) < 9 and not self._sharing_on(node).profile
+        return Device(self._model_of(node), memory=int(memory) if is_known else 0)
+
+    def _count_gpus(self, node: str, amounts: Mapping[str, float]) -> float:
+        """Return the GPUs among a node's resources, whose names are in Prometheus' spelling."""
+        is_shared, replicas, profile = self._sharing_on(node)
         gpus = 0.0
         for name, count in amounts.items():
             if not re.fullmatch(_GPU_RESOURCES, name):
@@ -271,7 +380,7 @@ class _KubeStateReader:
     async def _read_nodes(self, at: int) -> list[Node]:
         """Return the nodes that had GPUs at one moment."""
         series = self._prometheus.selector(_ALLOCATABLE)
-        allocatable: dict[str, dict[str, float]] = defaultdict(dict)
+        allocatable = self._allocatable
         for labels, amount in await self._prometheus.query_in_chunks(lambda _: series, at - 1, at):
             allocatable[_own_label(labels, "node")][labels.get("resource", "")] = amount
         nodes = []
@@ -281,7 +390,7 @@ class _KubeStateReader:
                 amounts.get(resource, 0) for resource in ("nvidia_com_gpu", "nvidia_com_gpu_shared")
             )
             if gpus := round(self._count_gpus(name, amounts)):
-                devices = (Device(self._model_of(name)),) * min(gpus, MAX_DEVICES)
+                devices = (self._card_of(name),) * min(gpus, MAX_DEVICES)
                 cpu = round(amounts["cpu"] * WHOLE) if "cpu" in amounts else UNLIMITED
                 memory = int(amounts["memory"]) >> 20 if "memory" in amounts else UNLIMITED
                 nodes.append(Node(name, devices, cpu, memory))
@@ -319,9 +428,7 @@ class _KubeStateReader:
         )
 
     def _request_of(self, pod: _PodSeries) -> RecordedRequest:
-        totals: Counter[str] = Counter()
-        for (_, resource), amount in pod.requests.items():
-            totals.update({resource: amount})
+        totals = pod.totals()
         node = _own_label(pod.labels, "node")
         model = self._model_of(node)
         return RecordedRequest(
@@ -365,4 +472,18 @@ def _metadata_of(pod: _PodSeries, namespace: str) -> JobMetadata:
         checkpointing=checkpointing,
         queue=next(filter(None, map(pod.label, (f"{PREFIX}team", *QUEUE_KEYS))), ""),
         preemptible=pod.labels.get("created_by_kind") not in SERVING_KINDS,
+        serving=_is_service(pod),
     )
+
+
+def _is_service(pod: _PodSeries) -> bool:
+    """Say whether a pod serves and is not interactive, as far as its exported labels tell."""
+
+    def flag(name: str, default: bool) -> bool:
+        text = pod.label_or_annotation(f"{PREFIX}{name}")
+        with contextlib.suppress(ValueError):
+            return parse_bool(text)
+        return default
+
+    is_serving = flag("serving", pod.labels.get("created_by_kind") in SERVING_KINDS)
+    return is_serving and not flag("interactive", any(map(pod.label, NOTEBOOK_LABELS)))

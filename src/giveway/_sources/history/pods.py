@@ -4,19 +4,21 @@ A gang's pods make one job. If the gang came back later under the same name, tha
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from giveway._kube.translate.cards import cards_in
 from giveway._kube.translate.devices import profile_in
 from giveway._model import mig
 from giveway._model.resources import WHOLE, Device, Node
+from giveway._model.use import RunUse, Stretch, excerpt, use_together
 from giveway._protocol.units import parse_duration
 from giveway._sources.records import (
     NO_GPU,
     History,
     HistoryRecord,
     JobMetadata,
+    MeasuredUse,
     RecordedRequest,
 )
 
@@ -41,6 +43,9 @@ class PodRun(NamedTuple):
     """If it has not ended, this is when it was last seen."""
     has_ended: bool
     time_limit: float | None
+    use: Sequence[Stretch] = ()
+    gpu_memory: int = 0
+    """The most MiB that it was seen to use on one GPU."""
 
 
 def time_limit_in(text: str) -> float | None:
@@ -71,8 +76,11 @@ def as_share_or_whole(gpus: float) -> float:
     return gpus if gpus < 1 else math.ceil(gpus - _ROUNDING)
 
 
-def add_pod_runs(history: History, runs: Iterable[PodRun]) -> None:
-    """Add a record for each job that these pods made up, and say what had to be assumed."""
+def add_pod_runs(history: History, runs: Iterable[PodRun], step: float = 0) -> None:
+    """Add a record for each job that these pods made up, and say what had to be assumed.
+
+    `step` is the length of the spans in which their use was read.
+    """
     runs_by_job: dict[str, list[PodRun]] = {}
     for run in sorted(runs, key=lambda run: (run.created, run.job)):
         if run.request.gpus > 0:
@@ -84,7 +92,7 @@ def add_pod_runs(history: History, runs: Iterable[PodRun]) -> None:
     not_preemptible = 0
     for job_runs in runs_by_job.values():
         for pods in _split_into_attempts(job_runs):
-            history.add(_record_of(pods))
+            history.add(_record_of(pods, step))
             if not all(pod.has_ended for pod in pods):
                 running += 1
             if not pods[0].metadata.preemptible:
@@ -120,7 +128,7 @@ def _split_into_attempts(pods: list[PodRun]) -> Iterator[list[PodRun]]:
     yield attempt
 
 
-def _record_of(pods: list[PodRun]) -> HistoryRecord:
+def _record_of(pods: list[PodRun], step: float) -> HistoryRecord:
     """Return one job for pods that ran together. Its start and duration are means by GPU."""
     first = pods[0]
     gpus = sum(pod.request.gpus for pod in pods)
@@ -133,6 +141,11 @@ def _record_of(pods: list[PodRun]) -> HistoryRecord:
         )
     gpu_seconds = sum(pod.request.gpus * max(0, pod.end - pod.start) for pod in pods)
     mean_wait = sum(pod.request.gpus * (pod.start - first.created) for pod in pods) / gpus
+    start = first.created + mean_wait
+    stretches = []
+    if any(pod.use for pod in pods):
+        together = use_together(RunUse(pod.start, pod.end, pod.use) for pod in pods)
+        stretches = excerpt(together, start, start + gpu_seconds / gpus, to=0)
     return HistoryRecord(
         id=first.job,
         line=0,
@@ -140,6 +153,8 @@ def _record_of(pods: list[PodRun]) -> HistoryRecord:
         request=request,
         submit=first.created,
         duration=gpu_seconds / gpus,
-        start=first.created + mean_wait,
+        start=start,
         time_limit=first.time_limit,
+        use=MeasuredUse.of(stretches, step=step),
+        gpu_memory=first.gpu_memory if len(pods) == 1 else 0,
     )

@@ -149,6 +149,11 @@ class Attribution:
 
     def usage_of_pod(self, held: PodDevices, since: float = 0) -> list[SpanUsage | None]:
         """Return a pod's usage in each span. It is None if unknown, or if over before `since`."""
+        later = [span for span, (_, until) in enumerate(self.spans) if until >= since]
+        return [None] * (len(self.spans) - len(later)) + self.usage_of_pod_in(held, later)
+
+    def usage_of_pod_in(self, held: PodDevices, spans: Iterable[int]) -> list[SpanUsage | None]:
+        """Return a pod's usage in the spans that have these indexes."""
         naming_the_pod = [
             series
             for series in self._series_by_pod.get(held.pod, ())
@@ -161,11 +166,9 @@ class Attribution:
         ]
         holds_all = not held.shared and held.devices == held.devices_on_node
         usages: list[SpanUsage | None] = []
-        for span, (_, until) in enumerate(self.spans):
+        for span in spans:
             named = {series.device for series in naming_the_pod if span in series.stats}
-            if until < since:
-                usage = None
-            elif named and not held.shared:
+            if named and not held.shared:
                 usage = self.usage_in_span(named, span, held.devices, is_exclusive=True)
             else:
                 devices = {*possible, *named}

@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -36,6 +36,7 @@ _RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)
 _MAX_RETRY_DELAY = 30.0
 _UNAVAILABLE = 69
 """The exit code for a service that cannot be used."""
+_DETAILS = ((MEMORY, "max"), *((metric, "count") for metric in MAIN_SIGNALS))
 
 LabelledValue = tuple[dict[str, str], float]
 
@@ -183,10 +184,19 @@ class Prometheus:
         queries = [(metric, "max") for metric in SIGNALS]
         queries += [(metric, "avg") for metric in MAIN_SIGNALS]
         if in_full:
-            queries.append((MEMORY, "max"))
-            queries += [(metric, "count") for metric in MAIN_SIGNALS]
+            queries += _DETAILS
         telemetry = Telemetry([])
         self.warnings = telemetry.warnings
+        return await self._read(telemetry, queries, ranges)
+
+    async def read_peaks(self, period: QueryRange) -> Telemetry:
+        """Read all but the means. Any warnings are added to those that the session has."""
+        queries = [*((metric, "max") for metric in SIGNALS), *_DETAILS]
+        return await self._read(Telemetry([]), queries, [period])
+
+    async def _read(
+        self, telemetry: Telemetry, queries: list[tuple[str, str]], ranges: Iterable[QueryRange]
+    ) -> Telemetry:
         try:
             async with asyncio.TaskGroup() as tasks:
                 for period in (part for whole in ranges for part in whole.aligned()):

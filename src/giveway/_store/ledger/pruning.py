@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.tables import deadlines, decisions, reserved, runs, usage
+from giveway._store.ledger.tables import deadlines, decisions, reserved, runs, stretches, usage
 from giveway._store.retention import retention_cutoff
 
 _ROWS_AT_A_TIME = 20_000
@@ -16,6 +16,7 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
     """
     retentions = (
         (runs.c.ended_at, days),
+        (stretches.c.until, days),
         (usage.c.at, days),
         (reserved.c.at, days),
         (deadlines.c.at, days),

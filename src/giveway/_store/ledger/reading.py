@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from giveway._model.events import Hours
 from giveway._model.resources import WHOLE
+from giveway._model.use import Stretch
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import EXTERNAL_TIER, RESERVED, DecisionRow, Wait
 from giveway._store.ledger.tables import (
@@ -22,6 +23,7 @@ from giveway._store.ledger.tables import (
     facts,
     reserved,
     runs,
+    stretches,
     usage,
 )
 
@@ -312,6 +314,17 @@ def runs_since(ledger: Ledger, since: float) -> Iterator[sa.Row[Any]]:
     )
     with ledger.reading() as connection:
         yield from connection.execution_options(yield_per=10_000).execute(query)
+
+
+def stretches_since(ledger: Ledger, since: float) -> dict[str, list[Stretch]]:
+    """Return the measured use of the runs that had not ended by `since`, by each run's key."""
+    of_runs = sa.select(stretches).join(runs, runs.c.key == stretches.c.run)
+    query = of_runs.where(runs.c.counted_until >= since)
+    by_run: dict[str, list[Stretch]] = {}
+    with ledger.reading() as connection:
+        for key, *stretch in connection.execution_options(yield_per=10_000).execute(query):
+            by_run.setdefault(key, []).append(Stretch(*stretch))
+    return by_run
 
 
 def recent_waits(ledger: Ledger, source: str, now: float) -> list[Wait]:

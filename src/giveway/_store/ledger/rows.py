@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from giveway._model.use import Stretch
+
 UNSEEN = "unseen"
 """The ending of a run that was gone when a scheduler next looked."""
 
@@ -65,6 +67,10 @@ class Run(Struct, kw_only=True):
     earlier_tier: str | None = None
     """The tier that it had until `tier_changed_at`, if it has had another."""
     tier_changed_at: float | None = None
+    serving: bool = False
+    """Whether its job is a service, and not an interactive one."""
+    gpu_memory: int | None = None
+    """The MiB that it asked for on each GPU."""
 
 
 class Ending(Struct, frozen=True):
@@ -91,6 +97,8 @@ class UsageInterval(Struct):
     used: float = 0
     """The measured seconds, weighted by utilisation."""
     ending: Ending | None = None
+    stretches: tuple[Stretch, ...] = ()
+    """What is new of its peak use. Of those with the same `since`, the last counts."""
 
 
 class DecisionRow(Struct, frozen=True):

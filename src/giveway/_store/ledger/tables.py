@@ -7,9 +7,24 @@ sums of what it added, since a row for each job and quarter would make `usage` m
 
 `deadlines` has how each deadline turned out, which a job needs no run for. `reserved` has the
 GPU-seconds of teams' reservations for each quarter, and each of its rows has a `counted_until`.
+
+`stretches` has how busy each run's GPUs were, with a row for each change of level. Two servers may
+have measured the same time, so a run's rows can overlap.
 """
 
-from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 from giveway._store.ledger.rows import SHORTEST_WAIT
 
@@ -64,6 +79,8 @@ runs = Table(
     Column("escalate_to", Text),
     Column("earlier_tier", Text),
     Column("tier_changed_at", Double),
+    Column("serving", Boolean),
+    Column("gpu_memory", BigInteger),
     Index(
         "ix_runs_that_waited",
         "source",
@@ -71,6 +88,15 @@ runs = Table(
         sqlite_where=HAD_TO_WAIT,
         postgresql_where=HAD_TO_WAIT,
     ),
+)
+
+stretches = Table(
+    "stretches",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("until", Double, nullable=False, index=True),
+    Column("peak", Double, nullable=False),
 )
 
 usage = Table(

@@ -32,6 +32,7 @@ from giveway._store.ledger.tables import (
     facts,
     reserved,
     runs,
+    stretches,
     usage,
 )
 
@@ -72,6 +73,7 @@ def write(ledger: Ledger, batch: Batch) -> None:
     decision_rows = [_decision_row(_printable(row), batch.source) for row in batch.decisions]
     with ledger.writing() as connection:
         _write_runs(connection, replace(batch, intervals=intervals))
+        _write_stretches(connection, intervals)
         if decision_rows:
             insert, rows = _bulk_insert(connection, decisions, decision_rows)
             connection.execute(insert.on_conflict_do_nothing(), rows)
@@ -146,6 +148,22 @@ def _decision_row(decision: DecisionRow, source: str) -> dict[str, Any]:
     identity = f"{decision.job} {decision.at!r} {decision.action} {decision.kind}"
     key = hashlib.sha256(identity.encode()).hexdigest()[:24]
     return asdict(decision) | {"key": key, "source": source}
+
+
+def _write_stretches(connection: sa.Connection, intervals: list[UsageInterval]) -> None:
+    rows = {
+        (interval.run.key, stretch.since): {"run": interval.run.key, **stretch._asdict()}
+        for interval in intervals
+        for stretch in interval.stretches
+    }
+    if rows:
+        insert, parameters = _bulk_insert(connection, stretches, list(rows.values()))
+        changes = {name: insert.excluded[name] for name in ("until", "peak")}
+        has_grown = insert.excluded.until > stretches.c.until
+        upsert = insert.on_conflict_do_update(
+            index_elements=["run", "since"], set_=changes, where=has_grown
+        )
+        connection.execute(upsert, parameters)
 
 
 def _write_deadlines(connection: sa.Connection, rows: list[DeadlineRow], source: str) -> None:

@@ -28,7 +28,7 @@ def main(arguments: Namespace) -> int:
     if files and not (arguments.ledger or arguments.prometheus):
         draft = draft_from(files, nodes_of(arguments), date_order_of(arguments), arguments.window)
     else:
-        history = history_of(files[0] if files else None, arguments)
+        history = history_of(files[0] if files else None, arguments, with_use=False)
         draft = draft_from_history(history, nodes_of(arguments))
     print(draft.text(), end="")
     for omission in draft.not_carried():

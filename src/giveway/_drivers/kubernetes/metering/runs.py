@@ -238,6 +238,8 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
         escalate_to=tier if promoted_from else record.attributes.escalate_to,
         earlier_tier=promoted_from,
         tier_changed_at=record.started_at if promoted_from else None,
+        serving=record.attributes.serving and not record.attributes.interactive,
+        gpu_memory=info.task.gpu_memory,
     )
 
 

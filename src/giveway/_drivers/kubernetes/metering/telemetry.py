@@ -81,6 +81,10 @@ class PodTelemetryPoller(TelemetryPoller):
             for (since, until), used in zip(attribution.spans, usage, strict=True):
                 if used and used.mean is not None and (used.is_exclusive or has_a_share):
                     meter.measured(info.run_key, since, until, used.mean)
+                if used:
+                    meter.peaked(
+                        info.run_key, since, until, used.peak, is_complete=used.is_complete
+                    )
         return usage
 
 

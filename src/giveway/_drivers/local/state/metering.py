@@ -104,6 +104,8 @@ class Metering:
             escalate_to=job.tier if record.promoted_from else job.escalate_to,
             earlier_tier=record.promoted_from,
             tier_changed_at=run.started_at if record.promoted_from else None,
+            serving=job.serving and not job.interactive,
+            gpu_memory=job.request.tasks[0].gpu_memory,
         )
 
     def _deadline_of(self, record: JobRecord) -> float | None:
@@ -153,6 +155,7 @@ class Metering:
                 self._meter.measured(_ledger_key(run), since, now, mean)
             # One busy GPU shows that a job is busy, but it takes all of them to show it idle.
             peak = max(reading.busiest_unit or 0 for reading in readings)
+            self._meter.peaked(_ledger_key(run), since, now, peak, is_complete=is_complete)
             if is_complete or peak >= idle_below:
                 events.append(Measured(job_id, since, now, peak))
         self._monitoring.set_utilisation(utilisation)
