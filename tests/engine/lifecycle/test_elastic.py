@@ -41,6 +41,17 @@ def test_it_preempts_only_for_its_minimum(cluster):
     assert len(job.devices) == 2
 
 
+def test_it_gives_way_whole_with_its_workers(cluster):
+    cluster.add_nodes(1, gpus=4)
+    job = cluster.run("a", 2, max_devices=4, tier="experiment")
+
+    urgent = cluster.submit("a", 3, tier="critical")
+    cluster.settle()
+
+    assert urgent.running
+    assert cluster.evictions == [job]
+
+
 def test_there_is_no_loop_of_growing_and_evicting(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=2)
     job = cluster.run("a", 2, max_devices=4, tier="experiment")

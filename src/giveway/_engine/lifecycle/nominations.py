@@ -85,7 +85,8 @@ def _give_notice(state: State, job: JobInfo, victims: dict[JobInfo, VictimCost])
         else:
             _preempt(state, job, victim, cost, grace_cap)
     for victim in victims:
-        if victim.phase is Phase.STOPPING:
+        # An elastic job's extra cards stop with it, and have no notice of their own to pass on.
+        if victim.stop_reason:
             stopping.give_notice_to_sharers(state, victim, grace_cap)
     for owner in shrinking:
         if owner.phase is Phase.RUNNING:

@@ -30,6 +30,11 @@ def deadlines(machine):
     return {line["job"]: (line["deadlines_met"], line["deadlines_missed"]) for line in lines}
 
 
+def tiers_held(machine, job):
+    lines = report(machine, "job,tier")["lines"]
+    return {line["tier"] for line in lines if line["job"] == job.id and line["held_hours"]}
+
+
 def test_deadlines_are_counted_and_announced_once_across_a_crash(machine, slack):
     machine.serve(gpus=1, flags=[f"--webhook={slack.url}"])
     far = "--time-limit 1h --deadline +5h"
@@ -46,6 +51,8 @@ def test_deadlines_are_counted_and_announced_once_across_a_crash(machine, slack)
     slack.hears("is promoted to tier standard")
     assert "its deadline is in danger" in slack.hears(f"job {never_ran.id} of")
     eventually(lambda: sum("has missed its deadline" in line for line in slack.lines) == 2)
+    # Time that a killed server had not yet written counts in the tier that the job has by then.
+    eventually(lambda: "experiment" in tiers_held(machine, promoted))
     machine.kill_server()
     machine.start_again()
     machine.giveway("cancel", never_ran.id, sweep.id)
@@ -59,9 +66,7 @@ def test_deadlines_are_counted_and_announced_once_across_a_crash(machine, slack)
         never_ran.id: (0, 1),
         sweep.id: (0, 500),
     }
-    by_tier = report(machine, "job,tier")["lines"]
-    tiers = {line["tier"] for line in by_tier if line["job"] == promoted.id and line["held_hours"]}
-    assert tiers == {"experiment", "standard"}
+    assert tiers_held(machine, promoted) == {"experiment", "standard"}
     warnings = "".join(line for line in machine.log().splitlines() if "WARNING" in line)
     assert warnings.count("has missed its deadline") == 2
     assert warnings.count("is promoted to tier") == 1
