@@ -8,6 +8,7 @@ import ipaddress
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from functools import partial
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -21,14 +22,7 @@ from giveway._web.history import build_history
 from giveway._web.pages import ASSETS
 from giveway._web.view_model import build_scene
 
-_FILES = {
-    "/": ("dashboard.html", "text/html"),
-    **{f"/{name}.css": (f"{name}.css", "text/css") for name in ("base", "dashboard")},
-    **{
-        f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("dashboard", "calendar", "map", "chart", "show")
-    },
-}
+_CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src data:; base-uri 'none'; "
@@ -107,9 +101,16 @@ class _AccessControl:
         return await handler(request)
 
 
-async def _serve_file(request: web.Request) -> web.Response:
-    name, content_type = _FILES[request.path]
-    return web.Response(text=(ASSETS / name).read_text(encoding="utf-8"), content_type=content_type)
+def _files() -> dict[str, Path]:
+    """Return the assets by their routes. The other pages' templates are not among them."""
+    found = [*ASSETS.rglob("*.css"), *ASSETS.rglob("*.js"), *ASSETS.glob("views/*.html")]
+    routes = {f"/{path.relative_to(ASSETS)}": path for path in found}
+    return routes | {"/": ASSETS / "dashboard.html"}
+
+
+async def _serve_file(path: Path, request: web.Request) -> web.Response:
+    text = path.read_text(encoding="utf-8")
+    return web.Response(text=text, content_type=_CONTENT_TYPES[path.suffix])
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -121,6 +122,10 @@ async def serving_dashboard(
     address: Address, names: Collection[str], monitoring: Monitoring, token: str
 ) -> AsyncIterator[str]:
     """Serve the dashboard while the context lasts, and yield its URL."""
+
+    async def pulse() -> object:
+        info = monitoring.driver_info
+        return {"title": info.title, "problems": info.problems()}
 
     async def scene() -> object:
         return build_scene(monitoring)
@@ -138,9 +143,13 @@ async def serving_dashboard(
     host, _ = address
     application = web.Application(middlewares=[_AccessControl(token, [host, *names]).guard])
     application.on_response_prepare.append(_add_headers)
-    application.add_routes([web.get(path, _serve_file) for path in _FILES])
-    application.router.add_get("/scene.json", _CachedJson(scene, _SCENE_TTL).respond)
-    application.router.add_get("/history.json", _CachedJson(history, _HISTORY_TTL).respond)
+    routes: dict[str, Handler] = {
+        **{route: partial(_serve_file, path) for route, path in _files().items()},
+        "/pulse.json": _CachedJson(pulse, _SCENE_TTL).respond,
+        "/scene.json": _CachedJson(scene, _SCENE_TTL).respond,
+        "/history.json": _CachedJson(history, _HISTORY_TTL).respond,
+    }
+    application.add_routes([web.get(route, handler) for route, handler in routes.items()])
     async with listening("--dashboard", address, application) as port:
         yield f"http://{_host_in_url(host, names)}:{port}"
 

@@ -1,140 +1,154 @@
-// This module keeps the page up to date. It polls the fleet every two seconds, and the ledger every five.
+// This module is the dashboard's shell. It opens the view that the address names, and says whether
+// what is shown is current.
+//
+// A view is two files: views/NAME.html is its markup, which holds no data, and views/NAME.js
+// exports `open(page)`, which is called with a Page once the markup is in place.
 
-import { showCalendar, showDeadlines } from "./calendar.js";
-import { drawChart } from "./chart.js";
-import { drawMap } from "./map.js";
-import { byId, createElement, fillTable, formatDuration, formatMoney, formatNumber, styled } from "./show.js";
+import { addressOf, readAddress } from "./address.js";
+import { Poll } from "./polling.js";
+import { byId, createElement, createLink, formatDuration, update, withAttributes } from "./show.js";
 
-const MAX_ROWS = 200;
-const choices = { "colour-by": "team", period: "86400" };
-let scene = null;
-let history = null;
+// Each view has a title. One that is `under` another has no link of its own in the header.
+const VIEWS = new Map([
+  ["overview", { title: "Overview" }],
+  ["jobs", { title: "Jobs" }],
+  ["job", { title: "Job", under: "jobs" }],
+]);
+const PULSE_EVERY = 2000;
+const LATE_BY = 3000;
 
-const perCent = (part, whole) => `${Math.round((100 * part) / (whole || 1))}%`;
+// A Page is what the shell offers the open view.
+class Page {
+  polls = [];
+  #listeners = [];
+  #closing = new AbortController();
+  // This aborts when the view is left. Pass it to addEventListener.
+  signal = this.#closing.signal;
 
-// A quota is a number, or a number for each GPU model.
-function quotaTotal(quota) {
-  if (typeof quota === "number") return quota;
-  return Object.values(quota ?? {}).reduce((sum, gpus) => sum + gpus, 0);
-}
+  constructor(view) {
+    this.view = view;
+    this.title = VIEWS.get(view)?.title ?? "No such view";
+  }
 
-function showFigures() {
-  const month = history?.month;
-  const priced = (key) => {
-    if (!month) return "unknown";
-    return formatMoney(month.total[key], month.currency) + (month.assumed_price ? "*" : "");
-  };
-  const figures = [
-    ["Allocated", perCent(scene.held, scene.gpus), `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs`],
-    ["Used", scene.measured ? perCent(scene.used, scene.measured) : "unknown", scene.measured ? `of ${formatNumber(scene.measured)} measured` : "no GPU is measured"],
-    ["Idle", scene.measured ? formatNumber(scene.idle) : "unknown", "GPUs flagged", scene.idle ? "bad" : ""],
-    ["Waiting", formatNumber(scene.waiting), scene.waiting === 1 ? "job" : "jobs"],
-    ["Cost", priced("cost"), "this month"],
-    ["Saved", priced("saving"), "by reclaiming", month?.total.saving ? "good" : ""],
-  ];
-  byId("figures").replaceChildren(...figures.map(([name, value, detail, tone]) =>
-    createElement("div", "card", createElement("span", "", name), createElement("b", tone, value), createElement("span", "", detail))));
-}
+  // The address's parameters, as an object of texts.
+  get parameters() {
+    return readAddress().parameters;
+  }
 
-function showTeams() {
-  const teams = [...scene.teams].sort((a, b) => b.used - a.used || a.name.localeCompare(b.name));
-  const maxGpus = teams.reduce((size, team) => Math.max(size, team.used, quotaTotal(team.guarantee)), 1);
-  const width = (gpus) => `${(100 * gpus) / maxGpus}%`;
-  const rows = teams.slice(0, MAX_ROWS).map((team) => {
-    const borrowed = team.borrowed + team.spare;
-    const guarantee = quotaTotal(team.guarantee);
-    const bar = createElement("div", "bar",
-      styled(createElement("i"), { width: width(Math.max(0, team.used - borrowed)) }),
-      styled(createElement("i", "borrowed"), { width: width(borrowed) }),
-      guarantee ? styled(createElement("u"), { left: `calc(${width(guarantee)} - 2px)` }) : "");
-    const budgetTone = team.budget_used >= 0.8 ? "bad" : "";
-    const budget = team.budget_used === null ? "" : createElement("span", budgetTone, perCent(team.budget_used, 1));
-    return [team.name, bar, formatNumber(team.used), guarantee ? formatNumber(guarantee) : "", borrowed ? formatNumber(borrowed) : "", budget];
-  });
-  const columns = [["Team", "name"], ["", "wide"], ["Holds", "number"], ["Guarantee", "number"], ["Borrows", "number"], ["Budget", "number"]];
-  fillTable("teams", columns, rows, "No team has a job.");
-}
+  // Return this view's address, with some parameters changed. An empty one is dropped.
+  addressWith(changes) {
+    return addressOf(this.view, { ...this.parameters, ...changes });
+  }
 
-function showJobs() {
-  const jobColumns = [["Job", "name job"], ["Team", "name"], ["Tier"], ["GPUs", "number"]];
-  const jobCells = (job) => [job.name, job.team, job.tier, formatNumber(job.gpus)];
-  const rows = scene.queue.map((job) => [...jobCells(job), formatDuration(scene.now - job.since), job.reason]);
-  const more = scene.waiting - rows.length;
-  if (more) rows.push([`and ${formatNumber(more)} more`, "", "", "", "", ""]);
-  fillTable("queue", [...jobColumns, ["Waited", "number"], ["Why it waits"]], rows, "Nothing waits.");
-  const idle = scene.jobs.filter((job) => job.idle).sort((a, b) => b.gpus - a.gpus).slice(0, MAX_ROWS);
-  byId("idle-card").hidden = !idle.length;
-  fillTable("idle", [...jobColumns, ["User", "name"], ["What happens"]], idle.map((job) => [...jobCells(job), job.user, job.idle]), "");
-}
+  // Go to that address. With `replace`, as for each letter of a search, Back skips the present one.
+  go(changes, { replace = false } = {}) {
+    history[replace ? "replaceState" : "pushState"](null, "", this.addressWith(changes));
+    this.changed();
+  }
 
-function showHistory() {
-  const { month, notices } = history;
-  const { currency } = month;
-  drawChart(history, scene, Number(choices.period));
-  fillTable("notices", [["When", "when"], ["Job", "name job"], ["Why it was stopped"]],
-    notices.map((notice) => [`${formatDuration(scene.now - notice.at)} ago`, notice.job, notice.reason]), "None in the last week.");
-  const hasReserved = month.total.reserved_hours > 0;
-  const columns = ["Held", "Used", "Redone", "Cost", ...(hasReserved ? ["Reserved, unused"] : []), "Saved"].map((header) => [header, "number"]);
-  const rows = month.lines.slice(0, MAX_ROWS).map((line) => [
-    line.team, formatNumber(line.held_hours), line.used_hours === null ? "unknown" : formatNumber(line.used_hours),
-    formatNumber(line.redone_hours), formatMoney(line.cost, currency),
-    ...(hasReserved ? [formatMoney(line.unused_reserved_cost, currency)] : []), formatMoney(line.saving, currency),
-  ]);
-  fillTable("money", [["Team", "name"], ...columns], rows, "Nothing has run this month.");
-  const assumed = month.assumed_price ? `* A price of ${formatMoney(month.assumed_price, currency)} a GPU-hour is assumed. ` : "";
-  byId("money-notes").textContent = assumed + history.saving_rule;
-}
+  // Call `listener` now, and whenever the parameters change.
+  onParameters(listener) {
+    this.#listeners.push(listener);
+    listener(this.parameters);
+  }
 
-function show() {
-  if (!scene) return;
-  byId("title").textContent = `on ${scene.title}`;
-  byId("problems").hidden = !scene.problems.length;
-  byId("problems").replaceChildren(...scene.problems.map((text) => createElement("li", "", text)));
-  showFigures();
-  drawMap(scene, choices["colour-by"]);
-  showCalendar(scene);
-  showDeadlines(scene);
-  showTeams();
-  showJobs();
-  if (history) showHistory();
-}
+  // Poll a JSON route while the view is open. If `path` is a function and a change of parameters
+  // changes what it returns, that is fetched at once. The shell reports failures.
+  poll(path, pause, onData) {
+    this.polls.push(new Poll(path, pause, (data) => {
+      if (this.signal.aborted) return;
+      onData(data);
+      restoreScroll();
+    }, this.signal));
+  }
 
-// Fetch a path every `pause` milliseconds for ever, except while the tab is hidden.
-async function poll(path, pause, onData, onError) {
-  for (;;) {
-    let succeeded = false;
-    try {
-      const response = await fetch(path, { signal: AbortSignal.timeout(60000) });
-      succeeded = response.ok;
-      if (succeeded) onData(await response.json());
-      else onError(await response.text());
-    } catch {
-      onError("The server does not answer.");
-    }
-    if (succeeded) show();
-    do await new Promise((resolve) => setTimeout(resolve, succeeded ? pause : 1000));
-    while (document.hidden);
+  changed() {
+    for (const listener of this.#listeners) listener(this.parameters);
+    for (const poll of this.polls) poll.followPath();
+  }
+
+  close() {
+    this.#closing.abort();
   }
 }
 
-function setConnectionStatus(text, isStale) {
-  byId("pulse").textContent = text;
+let page = null;
+let serverTitle = "";
+let watchedSince = Date.now();
+// Where the user had scrolled to in a view that Back has returned to, until it is long enough.
+let scrollWanted = 0;
+
+function restoreScroll() {
+  if (!scrollWanted) return;
+  scrollTo(0, scrollWanted);
+  if (scrollY >= scrollWanted - 1) scrollWanted = 0;
+}
+
+async function followAddress() {
+  const { view } = readAddress();
+  if (page?.view === view) return page.changed();
+  const isFirst = !page;
+  page?.close();
+  const opened = (page = new Page(view));
+  showLinks(view);
+  if (!VIEWS.has(view)) return byId("view").replaceChildren(createElement("p", "card", `There is no view named "${view}".`));
+  try {
+    const markup = fetch(`views/${view}.html`).then((response) => (response.ok ? response.text() : Promise.reject()));
+    // A browser remembers that a module failed to load, so the server is first seen to answer.
+    const html = await markup;
+    const module = await import(`./views/${view}.js`);
+    if (opened !== page) return;
+    byId("view").replaceChildren(document.createRange().createContextualFragment(html));
+    scrollWanted = history.state?.scrolled ?? 0;
+    scrollTo(0, 0);
+    if (!isFirst) byId("view").focus({ preventScroll: true });
+    queueMicrotask(() => module.open(opened));
+  } catch {
+    if (opened !== page) return;
+    byId("view").replaceChildren(createElement("p", "card", "This view will open when the server answers."));
+    opened.view = null;
+    setTimeout(followAddress, PULSE_EVERY);
+  }
+}
+
+function showLinks(view) {
+  const current = VIEWS.get(view)?.under ?? view;
+  const links = [...VIEWS].filter(([, { under }]) => !under).map(([name, { title }]) =>
+    withAttributes(createLink(addressOf(name), title), name === current ? { "aria-current": "page" } : {}));
+  update(byId("views"), ...links);
+}
+
+const pulse = new Poll("pulse.json", PULSE_EVERY, ({ title, problems }) => {
+  serverTitle = title;
+  update(byId("title"), `on ${title}`);
+  byId("problems").hidden = !problems.length;
+  update(byId("problems"), ...problems.map((text) => createElement("li", "", text)));
+  showFreshness();
+}, new AbortController().signal);
+
+// A frozen server neither answers nor refuses, so this goes by the clock, and not by failures alone.
+function showFreshness() {
+  const now = Date.now();
+  const isSilent = now - Math.max(pulse.answeredAt, watchedSince) > PULSE_EVERY + LATE_BY;
+  const isStale = isSilent || Boolean(pulse.failure);
+  const polls = [pulse, ...page.polls];
+  const asOf = Math.min(...polls.map((poll) => poll.answeredAt ?? Infinity));
+  const time = new Date(asOf).toLocaleTimeString("en-GB");
+  let trouble = polls.find((poll) => poll.failure)?.failure ?? "";
+  if (pulse.status === 401) trouble = "The server no longer takes this browser's token. Reload the page to give it.";
+  else if (isSilent) trouble = "The server does not answer.";
+  if (asOf === Infinity) update(byId("pulse"), "Connecting");
+  else update(byId("pulse"), isStale ? `Not live: as of ${time}, ${formatDuration((now - asOf) / 1000)} ago` : `Live, as of ${time}`);
   byId("pulse").className = isStale ? "bad" : "soft";
+  // A screen reader speaks each change of this text, so the age is not in it.
+  update(byId("trouble"), trouble.trim());
   document.body.classList.toggle("stale", isStale);
+  document.title = [page.title, serverTitle ? `Giveway on ${serverTitle}` : "Giveway"].join(" · ");
 }
 
-for (const group of Object.keys(choices)) {
-  byId(group).addEventListener("click", ({ target }) => {
-    if (!target.value) return;
-    choices[group] = target.value;
-    for (const button of byId(group).children) button.setAttribute("aria-pressed", button === target);
-    show();
-  });
-}
-addEventListener("resize", show);
-
-poll("scene.json", 2000, (data) => {
-  scene = data;
-  setConnectionStatus(`Live, as of ${new Date(data.date * 1000).toLocaleTimeString("en-GB")}`, false);
-}, (why) => setConnectionStatus(`${why} This is how things last were.`, true));
-poll("history.json", 5000, (data) => { history = data; }, () => {});
+addEventListener("hashchange", followAddress);
+addEventListener("click", ({ target }) => target.closest("a") && history.replaceState({ scrolled: scrollY }, ""));
+for (const kind of ["wheel", "keydown", "pointerdown"]) addEventListener(kind, () => (scrollWanted = 0));
+document.addEventListener("visibilitychange", () => (watchedSince = Date.now()));
+followAddress();
+setInterval(showFreshness, 1000);

@@ -44,17 +44,79 @@ const DATE = new Intl.DateTimeFormat("en-GB", {
 // The server's two clocks may differ by a second, which must not turn 14:00 into 13:59.
 export const formatDate = (date) => DATE.format((date + 1.5) * 1000).replaceAll(",", "");
 
-const shownTables = new Map();
+export function withAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
 
-// Each column is a header and a class. An unchanged table is left alone, so selected text stays so.
+export const createLink = (href, ...children) => withAttributes(createElement("a", "", ...children), { href });
+
+// Make an element's children equal to these, changing only what differs, so that focus, selection
+// and scrolling stay. A child with a data-key is matched by it. The new nodes' listeners may be
+// lost, so listen on the parent.
+export function update(parent, ...children) {
+  const wanted = children.filter((child) => child !== "").map((child) => (child instanceof Node ? child : new Text(child)));
+  const keyOf = (node) => node.dataset?.key;
+  const keys = new Set(wanted.map(keyOf));
+  for (const old of [...parent.childNodes]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
+  const byKey = new Map([...parent.childNodes].filter(keyOf).map((old) => [keyOf(old), old]));
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    const old = keyOf(node) ? byKey.get(keyOf(node)) : next;
+    byKey.delete(keyOf(node));
+    if (old?.nodeName !== node.nodeName || keyOf(old) !== keyOf(node)) {
+      parent.insertBefore(node, next);
+      continue;
+    }
+    if (old !== next && isInUse(old)) {
+      // Moving a node would take the focus or the selection from it, so the others move instead.
+      while (next !== old) {
+        const passed = next;
+        next = next.nextSibling;
+        parent.append(passed);
+      }
+    }
+    if (old === next) next = next.nextSibling;
+    else parent.insertBefore(old, next);
+    makeEqual(old, node);
+  }
+  while (next) {
+    const unwanted = next;
+    next = next.nextSibling;
+    unwanted.remove();
+  }
+}
+
+const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
+
+function makeEqual(old, node) {
+  if (old.isEqualNode(node)) return;
+  if (node instanceof Text) {
+    old.data = node.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) {
+    // The page's security policy lets a script set styles, but not as an attribute.
+    if (name === "style") old.style.cssText = value;
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  update(old, ...node.childNodes);
+}
+
+// Each column is a header and a class. A row is a list of cells, and may have a `key`.
+export function createTable(columns, rows) {
+  const header = ([name, className]) => withAttributes(createElement(name ? "th" : "td", className, name), name ? { scope: "col" } : {});
+  const cell = (content, index) => {
+    const [name, className] = columns[index];
+    return withAttributes(createElement("td", className, content), { "data-label": name.textContent ?? name });
+  };
+  const row = (cells) => withAttributes(createElement("tr", "", ...cells.map(cell)), cells.key ? { "data-key": cells.key } : {});
+  return createElement("table", "cards",
+    createElement("thead", "", createElement("tr", "", ...columns.map(header))),
+    createElement("tbody", "", ...rows.map(row)));
+}
+
 export function fillTable(id, columns, rows, whenEmpty) {
-  const headers = columns.map(([header]) => header);
-  const classes = columns.map(([, className]) => className);
-  const tableRow = (tag, cells) => createElement("tr", "", ...cells.map((cell, index) => createElement(tag, classes[index], cell)));
-  const table = rows.length
-    ? createElement("table", "", tableRow("th", headers), ...rows.map((row) => tableRow("td", row)))
-    : createElement("p", "soft", whenEmpty);
-  if (shownTables.get(id)?.isEqualNode(table)) return;
-  shownTables.set(id, table);
-  byId(id).replaceChildren(table);
+  update(byId(id), rows.length ? createTable(columns, rows) : createElement("p", "soft", whenEmpty));
 }
