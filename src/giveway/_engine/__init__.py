@@ -27,13 +27,14 @@ from giveway._engine.mig_plan import (
 from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.repartition.steps import devices_to_clear, mig_drain
 from giveway._engine.snapshot import JobOutline, Snapshot
-from giveway._engine.views import JobView
+from giveway._engine.views import JobBrief, JobView
 
 __all__ = [
     "ALLOCATED",
     "STUCK_AFTER",
     "BaselineName",
     "Engine",
+    "JobBrief",
     "JobOutline",
     "JobView",
     "MigCard",

@@ -1,12 +1,13 @@
 """This module describes the engine's state to drivers, in values that do not change with it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 from msgspec import Struct
 
 from giveway._engine.admission.queue_order import pending_in_order
-from giveway._engine.base.job_info import ALLOCATED, PENDING, PLANNED, JobInfo, Phase, job_ids
+from giveway._engine.base.job_info import ALLOCATED, FINISHED, PENDING, PLANNED, JobInfo, Phase, job_ids
 from giveway._engine.base.limit import Limit
 from giveway._engine.base.mig_view import kind_of
 from giveway._engine.base.team import Team
@@ -76,6 +77,18 @@ class JobView(Struct, frozen=True):
     is_sweep: bool = False
 
 
+class JobBrief(Struct, frozen=True, gc=False):
+    """A JobBrief is the part of a JobView that is cheap enough to make for every job."""
+
+    job: Job
+    tier: str
+    phase: Phase
+    gpus: int
+    since: float
+    """When its run began, or else its wait."""
+    external: bool
+
+
 class TeamView(Struct, frozen=True):
     """A TeamView says what one team may use, and what it does, in thousandths of a GPU."""
 
@@ -125,6 +138,16 @@ class Views:
         state = self._state
         placed = (*state.planned, *state.stopping)
         return [_view_job(state, job) for job in placed if not job.is_internal]
+
+    def brief(self, job_id: str) -> JobBrief:
+        return _brief_of(self._state, self._state.jobs[job_id])
+
+    def briefs(self) -> Iterator[JobBrief]:
+        """Yield every job but the sweeps. The engine may go on while they are read."""
+        state = self._state
+        for job in list(state.jobs.values()):
+            if job.phase is not FINISHED and job.id not in state.gated.sweeps:
+                yield _brief_of(state, job)
 
     def borrowed_fraction(self, job_id: str) -> float | None:
         """Return how much of its GPUs a job borrows, or None while it has no quota class."""
@@ -345,6 +368,12 @@ def _view_job(state: State, job: JobInfo) -> JobView:
         deadline=view_deadline(state, job),
         is_sweep=job.id in state.gated.sweeps,
     )
+
+
+def _brief_of(state: State, job: JobInfo) -> JobBrief:
+    since = job.started_at if job.phase in ALLOCATED else job.waiting_since
+    tiers = state.policy.tiers
+    return JobBrief(job.spec, tiers[job.tier].name, job.phase, _gpus_of(job), since, job.external)
 
 
 def _gpus_of(job: JobInfo) -> int:

@@ -22,6 +22,11 @@ class LazyDashboard:
         self._link: str | None = None
         self._starting = asyncio.Lock()
 
+    @property
+    def was_open(self) -> bool:
+        """Whether an earlier server had it open, so that pages may be waiting for it."""
+        return self._home.dashboard_token.exists()
+
     async def link(self) -> str:
         """Return the dashboard's address with its token, starting it if need be."""
         async with self._starting:

@@ -1,7 +1,7 @@
 """This module serves HTTP on an address that a flag has named."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from aiohttp import web
 
@@ -12,9 +12,12 @@ Address = tuple[str, int]
 
 @contextlib.asynccontextmanager
 async def listening(
-    flag: str, address: Address | None, application: web.Application
+    flag: str, address: Address | None, application: web.Application, preferred: Iterable[int] = ()
 ) -> AsyncIterator[int]:
-    """Yield the port, which the system picks if that is 0. With no address, nothing listens."""
+    """Yield the port. With no address, nothing listens.
+
+    Port 0 means the first free one of `preferred`, or else one that the system picks.
+    """
     if address is None:
         yield 0
         return
@@ -22,10 +25,13 @@ async def listening(
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, host or None, port).start()
-        except OSError as error:
-            raise UserError(f"{flag}: {error.strerror}. Name another address.") from None
+        for candidate in [port] if port else [*preferred, 0]:
+            try:
+                await web.TCPSite(runner, host or None, candidate).start()
+                break
+            except OSError as error:
+                if candidate == port:
+                    raise UserError(f"{flag}: {error.strerror}. Name another address.") from None
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -16,6 +16,7 @@ from giveway._model.job import Job
 from giveway._model.reasons import Cleared, Reason, Reclaimed
 from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock
+from giveway._service.job_source import JobSource
 from giveway._service.ledger_writer import WARN_AT, LedgerWriter
 from giveway._service.webhook import Webhook
 from giveway._store.ledger.connection import Ledger
@@ -118,6 +119,8 @@ class Monitoring:
         self.ledger_writer = LedgerWriter(
             Ledger(sinks.database), source, engine, clock, send_events, self.announce
         )
+        self.job_source = JobSource(engine, clock, driver_info.job_name)
+        """Where the dashboard reads jobs. A driver replaces it before the dashboard starts."""
         self.webhook = Webhook(sinks.webhook) if sinks.webhook else None
         self.decision_counts: Counter[tuple[str, str]] = Counter()
         """How many decisions there have been, by action and kind of reason."""
@@ -126,7 +129,7 @@ class Monitoring:
         self.telemetry_problem: str | None = None
         self._utilisation: dict[str, float] = {}
         self._measured_at = 0.0
-        self._source = source
+        self.source = source
         self.bookings: list[BookingView] = []
         """The calendar, as of a moment ago."""
         self._announced: dict[object, None] = {}
@@ -159,7 +162,7 @@ class Monitoring:
             return
         # Servers' clocks differ a little, and the mark has to be the same for them all.
         date = round(self.clock.to_wall(period.starts_at) + 0.25)
-        mark = f"in the way {self._source} {job.id!a} {period.name!a} {date}"
+        mark = f"in the way {self.source} {job.id!a} {period.name!a} {date}"
         if await self.ledger_writer.is_news(mark):
             what = Cleared(period).describe(self.clock.now())
             self._post(f"{self._describe(job)} cannot be stopped, so it will not be {what}.")

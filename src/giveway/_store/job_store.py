@@ -19,6 +19,7 @@ from giveway._store.job_rows import job_from_row, job_to_row, with_time_used
 from giveway._store.records import (
     LIVE_STATES,
     DecisionRecord,
+    EndedJob,
     JobRecord,
     JobState,
     KeyValue,
@@ -28,7 +29,7 @@ from giveway._store.records import (
 )
 from giveway._store.retention import retention_cutoff
 
-R = TypeVar("R", RunRecord, DecisionRecord, KeyValue)
+R = TypeVar("R", RunRecord, DecisionRecord, KeyValue, EndedJob)
 
 
 def _upsert(table: sa.Table) -> sa.Insert:
@@ -115,6 +116,13 @@ class JobStore:
         ended_at = tables.jobs.c.ended_at
         query = tables.jobs.select().where(ended_at.is_not(None), *_conditions(wanted or {}))
         return self._read_jobs(query.order_by(ended_at.desc()).limit(limit))[::-1]
+
+    def latest_to_end(self, since: float, skipped: int, limit: int) -> list[EndedJob]:
+        """Return jobs, sweeps and tasks that have ended, the latest first."""
+        jobs = tables.jobs.c
+        query = sa.select(*(jobs[name] for name in EndedJob.__struct_fields__))
+        query = query.where(jobs.ended_at >= since).order_by(jobs.ended_at.desc())
+        return self._read(EndedJob, query.offset(skipped).limit(limit))
 
     def live_ids(self, wanted: JobFilter) -> list[str]:
         """Return the ids of the jobs and sweeps that have not ended."""

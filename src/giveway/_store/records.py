@@ -94,6 +94,17 @@ class JobRecord(Struct, kw_only=True):
         return tier
 
 
+class EndedJob(Struct):
+    """This is as much of an ended job's record as a list of jobs needs."""
+
+    name: str | None
+    spec: Job
+    sweep: SweepRecord | None
+    state: JobState
+    reason: AnyReason | None
+    ended_at: float
+
+
 class RunRecord(Struct, kw_only=True):
     """This is one attempt of a job."""
 

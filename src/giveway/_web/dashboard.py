@@ -6,7 +6,7 @@ import hashlib
 import hmac
 import ipaddress
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Monitoring
 from giveway._web.history import build_history
+from giveway._web.jobs.preemptions import latest_preemptions
+from giveway._web.jobs.routes import BadQuery, JobRoutes
 from giveway._web.pages import ASSETS
 from giveway._web.view_model import build_scene
 
@@ -32,6 +34,10 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_COOKIE_LASTS = 90 * 86400
+_PORTS = range(20_000, 29_000)
+"""These lie above those that jobs are given, and below 29500 and those that the kernel picks."""
+_PORTS_TRIED = 8
 _SCENE_TTL = 1.0
 _HISTORY_TTL = 3.0
 _TTL_PER_SECOND_OF_WORK = 20
@@ -60,6 +66,19 @@ class _CachedJson:
         response = web.Response(body=self._body, content_type="application/json")
         response.enable_compression()
         return response
+
+
+async def _answer(
+    build: Callable[[Mapping[str, str]], Awaitable[object]], request: web.Request
+) -> web.Response:
+    """Answer a request whose query says what it wants."""
+    try:
+        body = msgspec.json.encode(await build(request.query))
+    except BadQuery as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
+    except UserError as error:
+        raise web.HTTPServiceUnavailable(text=str(error)) from None
+    return web.Response(body=body, content_type="application/json")
 
 
 class _AccessControl:
@@ -91,7 +110,9 @@ class _AccessControl:
         if request.path == "/" and self._is_token(request.query.get("token", "")):
             # The redirect takes the token out of the address bar.
             response = web.Response(status=303, headers={"Location": "./"})
-            response.set_cookie(self._cookie, self._token, httponly=True, samesite="Lax")
+            response.set_cookie(
+                self._cookie, self._token, max_age=_COOKIE_LASTS, httponly=True, samesite="Lax"
+            )
             return response
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not (self._is_token(bearer) or self._is_token(request.cookies.get(self._cookie, ""))):
@@ -127,6 +148,9 @@ async def serving_dashboard(
         info = monitoring.driver_info
         return {"title": info.title, "problems": info.problems()}
 
+    async def preemptions() -> object:
+        return await latest_preemptions(monitoring)
+
     async def scene() -> object:
         return build_scene(monitoring)
 
@@ -143,15 +167,27 @@ async def serving_dashboard(
     host, _ = address
     application = web.Application(middlewares=[_AccessControl(token, [host, *names]).guard])
     application.on_response_prepare.append(_add_headers)
+    jobs = JobRoutes(monitoring)
     routes: dict[str, Handler] = {
         **{route: partial(_serve_file, path) for route, path in _files().items()},
         "/pulse.json": _CachedJson(pulse, _SCENE_TTL).respond,
+        "/jobs.json": partial(_answer, jobs.page),
+        "/job.json": partial(_answer, jobs.one),
+        "/preemptions.json": _CachedJson(preemptions, _HISTORY_TTL).respond,
         "/scene.json": _CachedJson(scene, _SCENE_TTL).respond,
         "/history.json": _CachedJson(history, _HISTORY_TTL).respond,
     }
     application.add_routes([web.get(route, handler) for route, handler in routes.items()])
-    async with listening("--dashboard", address, application) as port:
-        yield f"http://{_host_in_url(host, names)}:{port}"
+    with contextlib.closing(jobs):
+        async with listening("--dashboard", address, application, _ports_of(token)) as port:
+            yield f"http://{_host_in_url(host, names)}:{port}"
+
+
+def _ports_of(token: str) -> list[int]:
+    """A token outlives a restart and is each server's own, so ports that follow from it are too."""
+    digest = hashlib.sha256(f"port {token}".encode()).digest()
+    first = int.from_bytes(digest[:4])
+    return [_PORTS[(first + step) % len(_PORTS)] for step in range(_PORTS_TRIED)]
 
 
 def _host_in_url(listening_on: str, names: Collection[str]) -> str:

@@ -22,6 +22,7 @@ from giveway._protocol.task_numbers import TaskNumbers
 from giveway._slurm import reasons
 from giveway._slurm.commands import SlurmError
 from giveway._slurm.jobs import Job
+from giveway._slurm.places import is_in_line, outlook_of, places_of
 
 LIVE = ("running", "stopping", "waiting")
 STATES = (*LIVE, "failed", "timed-out", "preempted", "reclaimed", "cancelled", "done")
@@ -32,8 +33,6 @@ FAILED_DEPENDENCY = "failed-dependency"
 
 _ENDED_BY_A_STOP = {"time-limit": "timed-out", "preempted": "preempted", "requeued": "preempted"}
 _MOST_DECISIONS = 50
-NO_ESTIMATE = 300 * 86400
-"""Slurm takes a job with no time limit to last a year, and estimates from that."""
 
 
 def status_of(found: Found) -> JobStatus:
@@ -187,28 +186,10 @@ def story_of(finder: Finder, found: Found) -> JobStory:
 
 
 def _outlook_of(finder: Finder, job: Job) -> StartEstimateStatus:
-    """A job's place is among those that could start in its partition, by their priorities."""
-    start_at = job.start if job.start and job.start < time.time() + NO_ESTIMATE else None
-    if not _is_in_line(job):
-        return {"place": None, "waiting": 0, "start_at": start_at, "rough": True}
-    partitions = set(job.partition.split(","))
-    rivals = [
-        other
-        for other in finder.cluster.jobs()
-        if _is_in_line(other) and other.id != job.id and partitions & {*other.partition.split(",")}
-    ]
-    ahead = sum(other.tasks for other in rivals if _rank(other) < _rank(job))
-    waiting = job.tasks + sum(other.tasks for other in rivals)
-    return {"place": ahead + 1, "waiting": waiting, "start_at": start_at, "rough": True}
-
-
-def _is_in_line(job: Job) -> bool:
-    outside = ("on-hold", "dependency", "dependency-failed", "not-before", "back-off", "sweep-turn")
-    return job.is_pending and reasons.reason_of(job)["kind"] not in outside
-
-
-def _rank(job: Job) -> tuple[int, float, int]:
-    return -job.priority, job.submit or 0, int(job.array_id or job.raw_id)
+    if not is_in_line(job):
+        return outlook_of(job, {})
+    others = (other for other in finder.cluster.jobs() if other.id != job.id)
+    return outlook_of(job, places_of([job, *others]))
 
 
 def _runs_of(finder: Finder, found: Found, status: JobStatus) -> list[RunStatus]:

@@ -26,7 +26,8 @@ from giveway._backends.slurm import options, variables
 from giveway._backends.slurm.dependencies import dependencies_of
 from giveway._backends.slurm.finding import Finder
 from giveway._backends.slurm.records import HOOK_SCRIPT, WITHDRAWN, Plan, Record, old_records, root
-from giveway._backends.slurm.reports import FAILED_DEPENDENCY, NO_ESTIMATE
+from giveway._backends.slurm.reports import FAILED_DEPENDENCY
+from giveway._slurm.places import NO_ESTIMATE
 from giveway._backends.slurm.resources import size_of
 from giveway._protocol.command.script_changes import fingerprints
 from giveway._protocol.errors import TRY_AGAIN, UserError

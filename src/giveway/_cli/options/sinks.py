@@ -33,7 +33,7 @@ def add_sinks(parser: ArgumentParser) -> None:
         "--dashboard",
         type=listen_address,
         metavar="[HOST]:PORT",
-        help="serve the dashboard here (default: a free port of 127.0.0.1)",
+        help="serve the dashboard here (default: a port of 127.0.0.1 that stays the same)",
     )
     add(
         "--dashboard-host",

@@ -18,6 +18,7 @@ from giveway._drivers.kubernetes.metering.runs import RunRecorder
 from giveway._drivers.kubernetes.metering.telemetry import PodTelemetryPoller
 from giveway._drivers.kubernetes.mig.changer import LayoutChanger
 from giveway._drivers.kubernetes.state_saver import StateSaver, load_dependencies, load_state
+from giveway._drivers.kubernetes.status.listed_jobs import KubernetesJobs
 from giveway._drivers.kubernetes.status.node_taints import NodeMarker
 from giveway._drivers.kubernetes.status.policy_events import announce_refusals
 from giveway._drivers.kubernetes.status.publisher import Publisher
@@ -121,6 +122,7 @@ class _Term:
         self._monitoring = Monitoring(
             replica.sinks, source, driver.engine, driver.clock, driver.loop.post, driver_info
         )
+        self._monitoring.job_source = KubernetesJobs(driver)
 
     async def run(self, dashboard_token: str, stopping: asyncio.Event) -> bool:
         monitoring = self._monitoring

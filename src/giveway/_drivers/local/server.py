@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway._drivers.local.api.handler import RequestHandler
+from giveway._drivers.local.api.listed_jobs import LocalJobs
 from giveway._drivers.local.driver import LocalDriver
 from giveway._drivers.local.host.survey import node_of
 from giveway._drivers.local.host.visibility import Visibility
@@ -132,8 +133,9 @@ async def _serve(
         if nvml:
             await driver.keep_to_visible_devices(reading, automatic=options.automatic)
         await cleanup.enter_async_context(options.sinks.metrics(lambda: driver.monitoring))
+        driver.monitoring.job_source = LocalJobs(driver)
         dashboard = LazyDashboard(home, options.sinks, driver.monitoring, cleanup)
-        if options.has_dashboard:
+        if options.has_dashboard or dashboard.was_open:
             await dashboard.link()
 
         # 4. Schedule jobs and answer clients, until told to stop.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway._drivers.slurm.driver import SlurmDriver
+from giveway._drivers.slurm.listed_jobs import SlurmJobs
 from giveway._drivers.slurm.poller import Poller
 from giveway._drivers.slurm.publisher import Publisher
 from giveway._drivers.slurm.reclaimer import SNOOZE_COMMAND, Reclaimer
@@ -115,7 +116,8 @@ class Server:
             may_notify=rights.may_notify,
         )
         driver.on_decision = reclaimer.on_decision
-        driver.poll_listeners += [self._recorder.take_poll, reclaimer.take_poll]
+        monitoring.job_source = jobs = SlurmJobs(driver)
+        driver.poll_listeners += [self._recorder.take_poll, reclaimer.take_poll, jobs.take_poll]
         self._publisher = Publisher(
             driver, monitoring, lambda: reclaimer.decisions, shadow=options.shadow
         )

@@ -49,6 +49,8 @@ class StartEstimates(NamedTuple):
     """The task that stands for each sweep, if the sweep has one in the queue."""
     prospects: dict[str, Prospect]
     """These are of the jobs that were asked about, and have deadlines."""
+    estimate_another: Callable[[str], StartEstimate]
+    """This gives a rough estimate for a job in `places` that `estimates` lacks."""
 
     def estimate_of(self, job_id: str) -> StartEstimate:
         return self.estimates.get(self.next_tasks.get(job_id, job_id)) or StartEstimate()
@@ -159,7 +161,7 @@ async def estimate_starts(
         for view in await _views(engine, open_ended):
             open_ended[view.job.id].reason = view.reason
         await asyncio.to_thread(_add_like_jobs, open_ended, ended, rough, now)
-    return StartEstimates(now, places, estimates, next_tasks, prospects)
+    return StartEstimates(now, places, estimates, next_tasks, prospects, best_estimate)
 
 
 def _index(

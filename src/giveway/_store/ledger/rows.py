@@ -71,6 +71,8 @@ class Run(Struct, kw_only=True):
     """Whether its job is a service, and not an interactive one."""
     gpu_memory: int | None = None
     """The MiB that it asked for on each GPU."""
+    sweep_label: str | None = None
+    """The sweep that a pod names. Its tasks are submitted singly, and reports count them so."""
 
 
 class Ending(Struct, frozen=True):

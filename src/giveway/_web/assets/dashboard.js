@@ -141,7 +141,7 @@ function showFreshness() {
   else update(byId("pulse"), isStale ? `Not live: as of ${time}, ${formatDuration((now - asOf) / 1000)} ago` : `Live, as of ${time}`);
   byId("pulse").className = isStale ? "bad" : "soft";
   // A screen reader speaks each change of this text, so the age is not in it.
-  update(byId("trouble"), trouble.trim());
+  update(byId("trouble"), `${trouble.trim()}${isStale && asOf < Infinity ? ` This is how things were at ${time}.` : ""}`);
   document.body.classList.toggle("stale", isStale);
   document.title = [page.title, serverTitle ? `Giveway on ${serverTitle}` : "Giveway"].join(" · ");
 }

@@ -104,12 +104,15 @@ function makeEqual(old, node) {
   update(old, ...node.childNodes);
 }
 
-// Each column is a header and a class. A row is a list of cells, and may have a `key`.
+// Each column is a header, a class, and any attributes of the header. A row is a list of cells, and may have a `key`.
 export function createTable(columns, rows) {
-  const header = ([name, className]) => withAttributes(createElement(name ? "th" : "td", className, name), name ? { scope: "col" } : {});
+  const header = ([name, className, attributes]) =>
+    withAttributes(createElement(name ? "th" : "td", className, name), name ? { scope: "col", ...attributes } : {});
   const cell = (content, index) => {
     const [name, className] = columns[index];
-    return withAttributes(createElement("td", className, content), { "data-label": name.textContent ?? name });
+    const label = name.textContent ?? name;
+    // On a phone a row is a card, and its first cell is that card's title.
+    return withAttributes(createElement("td", className, ...(content === "" ? [] : [content])), index && label ? { "data-label": label } : {});
   };
   const row = (cells) => withAttributes(createElement("tr", "", ...cells.map(cell)), cells.key ? { "data-key": cells.key } : {});
   return createElement("table", "cards",

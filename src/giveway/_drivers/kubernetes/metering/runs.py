@@ -11,7 +11,7 @@ from giveway._drivers.kubernetes.metering.holdings import gpus_of
 from giveway._drivers.kubernetes.metering.lone_claims import RECHARGED, LoneClaims
 from giveway._drivers.kubernetes.sync.checkpoint_stats import outcome_of_notice
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
-from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo
+from giveway._drivers.kubernetes.sync.pod_info import PodGroup, PodInfo, sweep_handle_of
 from giveway._kube.objects.batch import JOBS, BatchJob
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.binding_record import BindingRecord
@@ -240,6 +240,7 @@ def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
         tier_changed_at=record.started_at if promoted_from else None,
         serving=record.attributes.serving and not record.attributes.interactive,
         gpu_memory=info.task.gpu_memory,
+        sweep_label=sweep_handle_of([info]),
     )
 
 
@@ -276,9 +277,17 @@ def _finished_at(pod: Pod) -> float | None:
     return max((each.timestamp() for each in times if each), default=None)
 
 
+def _exit_code_of(pod: Pod) -> int | None:
+    """Return None for a pod that has failed with no container to blame, as when it was rejected."""
+    if pod.status.phase == "Succeeded":
+        return 0
+    endings = (status.state.terminated for status in pod.status.container_statuses if status.state)
+    return next((ending.exit_code for ending in endings if ending and ending.exit_code), None)
+
+
 def _why_it_ended(info: PodInfo) -> Reason:
     if info.pod.has_ended and not info.is_terminating:
-        return Exited()
+        return Exited(_exit_code_of(info.pod))
     if info.record and info.record.stopping:
         return info.record.stopping.reason
     return Deleted()

@@ -1,7 +1,6 @@
 """This module makes the status that the leader publishes for `giveway status`. Keys are public."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -14,7 +13,7 @@ from giveway._drivers.kubernetes.status.conditions import PendingStatus
 from giveway._drivers.kubernetes.status.failed_gpus import failed_gpu_problems
 from giveway._drivers.kubernetes.status.mig_state import mig_state
 from giveway._drivers.kubernetes.sync.desired_jobs import PodJob
-from giveway._drivers.kubernetes.sync.pod_info import PodInfo
+from giveway._drivers.kubernetes.sync.pod_info import PodInfo, sweep_handle_of
 from giveway._engine import Phase
 from giveway._kube.objects.kinds import NODES
 from giveway._kube.translate.devices import AMD_GPU, NVIDIA_GPU
@@ -227,7 +226,7 @@ def _job_report(driver: KubernetesDriver, desired: PodJob, state: str) -> JobSta
         "started_at": started_at,
         "deadline": deadline,
         "held": any(info.steering.held_by for info in desired.pods),
-        "sweep": _sweep_of(desired.pods),
+        "sweep": sweep_handle_of(desired.pods),
     }
 
 
@@ -256,10 +255,5 @@ def _unqueued_report(info: PodInfo, status: PendingStatus) -> JobStatus:
         "started_at": None,
         "deadline": None,
         "held": bool(info.steering.held_by),
-        "sweep": _sweep_of([info]),
+        "sweep": sweep_handle_of([info]),
     }
-
-
-def _sweep_of(pods: Sequence[PodInfo]) -> str | None:
-    task = next(filter(None, (info.steering.task for info in pods)), None)
-    return f"{pods[0].pod.metadata.namespace}/{task.sweep}" if task else None

@@ -58,6 +58,9 @@ class PodCache:
     def dirty(self) -> Iterable[PodGroup]:
         return self._dirty
 
+    def group_with_id(self, group_id: str) -> PodGroup | None:
+        return self._groups.get(group_id)
+
     def mark_stale(self, pods: Iterable[PodInfo]) -> None:
         self._stale.update(dict.fromkeys(pods))
         self._informers.changed.set()

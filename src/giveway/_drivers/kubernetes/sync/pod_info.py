@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -343,3 +343,9 @@ def owner_key_of(gang: Gang) -> str:
 def sweep_id_of(namespace: str, task: SweepTask) -> str:
     """Return the engine's id for a sweep, which is like a gang's, and so no pod's."""
     return f"{namespace}/sweep/{task.sweep}"
+
+
+def sweep_handle_of(pods: Sequence[PodInfo]) -> str | None:
+    """Return what commands call the sweep of which these pods are a task, if they are one."""
+    task = next(filter(None, (info.steering.task for info in pods)), None)
+    return f"{pods[0].pod.metadata.namespace}/{task.sweep}" if task else None

@@ -1,0 +1,160 @@
+"""This module keeps a copy of all jobs, with their places, for as long as pages ask for it.
+
+However many pages are open, the scheduler's jobs are read once for them all, a few at a time.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+from giveway._protocol.errors import UserError
+from giveway._protocol.status import StartEstimateStatus
+from giveway._service.job_source import WAITING, ListedJob, Outlooks
+from giveway._service.monitoring import Monitoring
+from giveway._service.start_estimates import StartEstimates, estimate_starts, start_estimate_report
+from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.job_history import runs_ended_since
+from giveway._web.jobs.attempts import attempts_in
+from giveway._web.jobs.listing import Listing
+from giveway._web.jobs.paced import Paced
+
+T = TypeVar("T")
+
+RECENT = 7 * 86400
+MOST_ENDED = 10_000
+
+_READ_AT_ONCE = 1000
+_WAIT_FOR_A_COPY = 0.03
+_WAIT_FOR_THE_REST = 0.3
+_FEW_JOBS = 2000
+"""With more, places and ended jobs take too long to be waited for. They come with a later answer."""
+_LEDGER_ANSWERS_WITHIN = 3.0
+_NO_OUTLOOKS = Outlooks(0, {}, lambda job_id: {"place": None, "waiting": 0, "start_at": None})
+
+
+class _Copy(NamedTuple):
+    """This is some jobs as they were at one moment, or the reason why they could not be read."""
+
+    at: float
+    jobs: list[ListedJob]
+    problem: str | None = None
+
+
+class Edition(NamedTuple):
+    """An edition is what one request reads. Its parts may be of different moments."""
+
+    at: float
+    listing: Listing
+    outlooks: Outlooks | None
+    is_whole: bool
+    """False while the places or the ended jobs are being read for the first time."""
+    problem: str | None
+
+
+class Catalogue:
+    """The catalogue joins the current jobs, the ended ones and the places, each at its own pace."""
+
+    def __init__(self, monitoring: Monitoring) -> None:
+        self._monitoring = monitoring
+        self._source = monitoring.job_source
+        self._current = Paced(self._read_current, times=40, longest_pause=15)
+        self._ended = Paced(self._read_ended, times=40, longest_pause=15)
+        self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
+        self._joined: tuple[list[int], object, asyncio.Future[Listing]] | None = None
+        """The ids of the parts of the latest listing, those parts, and the listing."""
+
+    def close(self) -> None:
+        for paced in (self._current, self._ended, self._outlooks):
+            paced.close()
+
+    async def edition(self) -> Edition:
+        current = await self._current.get_surely(_WAIT_FOR_A_COPY)
+        within = _WAIT_FOR_THE_REST if len(current.jobs) < _FEW_JOBS else 0
+        ended, outlooks = await asyncio.gather(self._ended.get(within), self._outlooks.get(within))
+        parts = (current, ended, outlooks)
+        identities = list(map(id, parts))
+        if self._joined is None or self._joined[0] != identities:
+            listing = asyncio.ensure_future(asyncio.to_thread(self._join, *parts))
+            self._joined = identities, parts, listing
+        return Edition(
+            current.at,
+            await asyncio.shield(self._joined[2]),
+            outlooks,
+            is_whole=ended is not None and outlooks is not None,
+            problem=ended.problem if ended else None,
+        )
+
+    async def outlooks(self) -> Outlooks | None:
+        return await self._outlooks.get(_WAIT_FOR_THE_REST)
+
+    def _join(self, current: _Copy, ended: _Copy | None, outlooks: Outlooks | None) -> Listing:
+        jobs = current.jobs
+        if ended and ended.jobs:
+            # A job that runs again is in both, and the current copy may have one that has ended.
+            ended_ids = {job.id for job in ended.jobs}
+            known = {self._identity(job) for job in jobs if job.id in ended_ids}
+            jobs = jobs + [job for job in ended.jobs if self._identity(job) not in known]
+        return Listing(jobs, (outlooks or _NO_OUTLOOKS).places, self._monitoring.engine.policy)
+
+    def _identity(self, job: ListedJob) -> object:
+        return (job.id, job.submitted_at) if self._source.reuses_ids else job.id
+
+    async def _read_current(self) -> _Copy:
+        now = self._monitoring.clock.now()
+        return _Copy(now, await _read(self._source.current()))
+
+    async def _read_ended(self) -> _Copy:
+        now = self._monitoring.clock.now()
+        try:
+            if stored := self._source.ended(now - RECENT):
+                jobs = await _read(islice(stored, MOST_ENDED))
+            else:
+                jobs = await ask_ledger(self._monitoring, partial(self._in_ledger, now - RECENT))
+        except UserError as error:
+            return _Copy(now, [], f"Jobs that have ended are not listed: {error}")
+        latest = {self._identity(job): job for job in reversed(jobs)}
+        return _Copy(now, list(latest.values()))
+
+    def _in_ledger(self, since: float, ledger: Ledger) -> list[ListedJob]:
+        runs = runs_ended_since(ledger, self._monitoring.source, since, MOST_ENDED)
+        return [attempt.as_listed() for attempt in reversed(attempts_in(runs))]
+
+    async def _estimate(self) -> Outlooks:
+        if read_outlooks := self._source.other_outlooks():
+            return await asyncio.to_thread(read_outlooks)
+        monitoring = self._monitoring
+        current = await self._current.get_surely(_WAIT_FOR_A_COPY)
+        waiting = [job.id for job in current.jobs if job.state == WAITING and job.count == 1]
+        now = monitoring.clock.now()
+        if not waiting:
+            return _NO_OUTLOOKS._replace(at=now)
+        past_waits = monitoring.ledger_writer.recent_waits
+        made = await estimate_starts(monitoring.engine, now, waiting, (), past_waits)
+        return Outlooks(now, made.places, partial(_report, made))
+
+
+def _report(made: StartEstimates, job_id: str) -> StartEstimateStatus:
+    if job_id not in made.estimates:
+        made = made._replace(estimates={job_id: made.estimate_another(job_id)})
+    return start_estimate_report(made, job_id)
+
+
+async def _read(unread: Iterator[ListedJob]) -> list[ListedJob]:
+    jobs: list[ListedJob] = []
+    while some := list(islice(unread, _READ_AT_ONCE)):
+        jobs += some
+        await asyncio.sleep(0)
+    return jobs
+
+
+async def ask_ledger(monitoring: Monitoring, query: Callable[[Ledger], T]) -> T:
+    """Raises UserError soon if the ledger is out of reach, so that a page can do without it."""
+    writer = monitoring.ledger_writer
+    if writer.problem or writer.written_at is None:
+        raise UserError(writer.problem or "the ledger is being opened.")
+    try:
+        return await asyncio.wait_for(writer.ask(query), _LEDGER_ANSWERS_WITHIN)
+    except TimeoutError:
+        raise UserError("the ledger is slow to answer.") from None

@@ -1,0 +1,70 @@
+"""This module keeps a costly value for many readers, and renews it only as often as it can afford."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_SHORTEST_PAUSE = 1.0
+_KEPT_PAST_ITS_PAUSE = 10.0
+
+
+class Paced(Generic[T]):
+    """After each making, this pauses so many times as long as that took, up to `longest_pause`.
+
+    Nothing is made unless someone asks, and a value that nobody has asked to renew is dropped.
+    """
+
+    def __init__(self, make: Callable[[], Awaitable[T]], times: int, longest_pause: float) -> None:
+        self._make = make
+        self._times = times
+        self._longest_pause = longest_pause
+        self._value: T | None = None
+        self._due_at = 0.0
+        self._making: asyncio.Task[T] | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+
+    async def get(self, within: float) -> T | None:
+        """Return a new value if one is due and comes within so many seconds, or else the last."""
+        if self._making is None and time.monotonic() >= self._due_at:
+            self._making = asyncio.create_task(self._renew())
+            await asyncio.wait([self._making], timeout=within)
+        elif self._making and self._value is None:
+            await asyncio.wait([self._making], timeout=within)
+        return self._value
+
+    async def get_surely(self, within: float) -> T:
+        """Do the same, but wait for as long as it takes if there is no last value."""
+        value = await self.get(within)
+        if value is None:
+            self._making = self._making or asyncio.create_task(self._renew())
+            return await asyncio.shield(self._making)
+        return value
+
+    def close(self) -> None:
+        for pending in (self._making, self._expiry):
+            if pending:
+                pending.cancel()
+
+    async def _renew(self) -> T:
+        if self._expiry:
+            self._expiry.cancel()
+        began = time.monotonic()
+        try:
+            self._value = await self._make()
+        except Exception:
+            self._drop()  # An old value must not pass for a current one.
+            raise
+        finally:
+            self._making = None
+            ended = time.monotonic()
+            pause = min(max((ended - began) * self._times, _SHORTEST_PAUSE), self._longest_pause)
+            self._due_at = ended + pause
+        loop = asyncio.get_running_loop()
+        self._expiry = loop.call_later(pause + _KEPT_PAST_ITS_PAUSE, self._drop)
+        return self._value
+
+    def _drop(self) -> None:
+        self._value = None
