@@ -2,12 +2,14 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import time
 import urllib.request
 
 import pytest
+from playwright.sync_api import expect
 
 from giveway._slurm import marks
 from tests.drivers.slurm.site import runs_in
@@ -16,6 +18,7 @@ from tests.slurm.cluster import PREEMPTING, SlurmCluster
 from tests.slurm.login import Login
 from tests.slurm.serving import POLICY, Site
 from tests.support import assert_refused, eventually, free_port
+from tests.web.viewer import Viewer, commands_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm-serving")]
 
@@ -46,6 +49,33 @@ def running(slurm, *options, **more):
     job = slurm.submit("--gpus=1", "-wn1", *options, user=OWNER, **more)
     slurm.wait_for(job, "RUNNING")
     return job
+
+
+def test_the_dashboard_has_each_job_and_outlives_a_restart(site, slurm, page):
+    whole_node = ("--gpus=2", "-wn1", "--time=60")
+    victim = slurm.submit(*whole_node, "--qos=experiment", "--job-name=<b>low", user=OWNER)
+    slurm.wait_for(victim, "RUNNING")
+    server = site.serve(policy="{}")
+    link = server.status()["dashboard"]
+    urgent = slurm.run("sbatch", "--parsable", *whole_node, "--qos=critical", "--wrap=sleep 600 #hush")
+    slurm.wait_for(urgent.strip(), "RUNNING")
+    sweep = slurm.submit(*whole_node, "--array=1-9%2", user=OWNER)
+    viewer = Viewer(link)
+
+    rows = viewer.rows_when(lambda rows: rows.get(sweep, {}).get("outlook"), open=sweep)
+    assert rows[sweep]["tasks"] == {"waiting": 9}
+    stories = [viewer.json("/job.json", id=job_id) for job_id in rows]
+    assert "hush" not in json.dumps([rows, stories, viewer.get("/scene.json")])
+    for story in stories:
+        assert site.giveway(*shlex.split(commands_in(story)[0])[1:]).returncode == 0
+    page.goto(f"{link}#job?id={victim}")
+    expect(page.locator("#job-attempts")).to_contain_text("Slurm preempted it", timeout=120_000)
+    expect(page.locator("#job-now")).to_contain_text(f"Job {victim} <b>low")
+
+    server.stop()
+    slurm.run("scancel", victim)
+    site.serve(policy="{}")
+    expect(page.locator("#job-now")).to_contain_text("cancelled", timeout=120_000)
 
 
 def test_an_operator_reclaims_a_training_twice_and_an_owner_snoozes(site, slurm, slack):

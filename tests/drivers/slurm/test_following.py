@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 
 import pytest
@@ -15,6 +16,7 @@ from giveway._store.ledger.reading import get_value, hours_held
 from giveway._store.ledger.rows import UNSEEN
 from giveway._web.view_model import build_scene
 from tests.drivers.slurm.site import FakeSlurm, in_a_loop, runs_in, serving, until
+from tests.web.viewer import Viewer, commands_in
 
 
 @pytest.fixture
@@ -83,6 +85,36 @@ async def test_the_queue_is_slurms_with_its_reasons(slurm, tmp_path):
         ("vision", "standard", 40, 80_000),
         ("speech", "standard", 1, 1000),
     ]
+
+
+@in_a_loop
+async def test_the_dashboard_lists_slurms_jobs_with_their_places(slurm, tmp_path):
+    secrets = {"command": "train hush", "comment": "hush", "stdout": "hush", "work_dir": "hush"}
+    soon = time.time() + 600
+    slurm.add("2_1", raw_id="5", **secrets)
+    slurm.add("2_[2-40%4]", "PENDING", raw_id="2", reason="Priority", start=None, **secrets)
+    slurm.add("3", "PENDING", reason="Resources", priority=9, start=soon, **secrets)
+    slurm.add("4", "PENDING", reason="JobHeldUser", priority=0)
+    slurm.add("6", "PENDING", reason="Resources", partition="other")
+
+    def look():
+        viewer = Viewer(json.loads((tmp_path / "status.json").read_text())["dashboard"])
+        rows = viewer.rows_when(lambda rows: rows, open="2")
+        stories = {key: viewer.json("/job.json", id=key) for key in (*rows, "2.1")}
+        return rows, stories
+
+    async with serving(slurm, tmp_path, "{}"):
+        await until((tmp_path / "status.json").exists)
+        rows, stories = await asyncio.to_thread(look)
+
+    places = {key: row["outlook"]["place"] for key, row in rows.items() if row["outlook"]}
+    assert places == {"3": 1, "6": 1, "2": 2, "2_[2-40%4]": 2}
+    assert rows["2"]["tasks"] == {"waiting": 39, "running": 1}
+    assert (stories["3"]["outlook"]["start_at"], stories["3"]["outlook"]["waiting"]) == (soon, 40)
+    assert "giveway cancel --slurm '2_[2-40]'" in commands_in(stories["2_[2-40%4]"])
+    assert "giveway release --slurm 4" in commands_in(stories["4"])
+    assert stories["2.1"]["job"] == stories["2_1"]["job"]
+    assert "hush" not in json.dumps([rows, stories])
 
 
 @in_a_loop

@@ -1,0 +1,68 @@
+"""How the ledger's runs become a job's attempts, and how a costly value is shared."""
+
+import asyncio
+
+import pytest
+
+from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed, Resized
+from giveway._store.ledger.job_history import PastRun
+from giveway._web.jobs.attempts import attempts_in, preemptor_in, with_replaced_pods
+from giveway._web.jobs.paced import Paced
+
+_BLANK = PastRun._make([None] * len(PastRun._fields))._replace(key="", gpus={"H100": 4000}, submitted_at=0)
+
+
+def run(job, attempt, started_at, ended_at=None, ending=None, reason=None):
+    times = {"started_at": started_at, "ended_at": ended_at}
+    return _BLANK._replace(job=job, attempt=attempt, ending=ending, reason=reason, **times)
+
+
+@pytest.mark.parametrize("job_id", ["7.2", "team/job/train-1"])
+def test_the_preemptor_is_found_in_each_wording(job_id):
+    reasons = [Resized(job_id), *(Preempted(job_id, cause, "pdb") for cause in PreemptionReason)]
+
+    assert {preemptor_in(reason.describe(0)) for reason in reasons} == {job_id}
+    assert [preemptor_in(each.describe(0)) for each in (Resized(), Reclaimed(1))] == [None, None]
+
+
+def test_a_gangs_pods_are_one_attempt_which_fails_if_any_does():
+    done, failed = ("exited", "it exited with code 0"), ("exited", "it exited with code 1")
+    runs = [run("g", 1, 0, 5, "preempted"), run("g", 1, 1, 6, "preempted")]
+    runs += [run("g", 2, 10, 20, *failed), run("g", 2, 10, 21, *done), run("g", 2, 30, 31, *done)]
+
+    assert [(each.gpus, each.ends_at, each.state) for each in attempts_in(runs)] == [
+        (8000, 6, "preempted"), (8000, 21, "failed"), (4000, 31, "done")
+    ]  # fmt: skip
+
+
+def test_a_pods_attempts_include_those_it_replaced_but_not_its_siblings():
+    first, sibling, second = run("a", 1, 0, 5, "preempted"), run("b", 1, 0), run("c", 2, 9)
+
+    def pods_in_story_of(own, kin, attempts_made=0):
+        attempts = with_replaced_pods(attempts_in(own), attempts_in(kin), attempts_made)
+        return "".join(each.first.job for each in attempts)
+
+    assert pods_in_story_of([second], [first, second]) == "ac"
+    assert pods_in_story_of([first], [first, second]) == "ac"
+    assert pods_in_story_of([], [first], attempts_made=1) == "a"
+    assert pods_in_story_of([], [first]) == ""
+    assert pods_in_story_of([sibling], [first, sibling, second]) == "b"
+
+
+def test_many_readers_share_one_making_and_none_waits_for_a_slow_one():
+    async def read():
+        may_finish = asyncio.Event()
+        made = []
+
+        async def make():
+            made.append(len(made))
+            await may_finish.wait()
+            return "value"
+
+        paced = Paced(make, times=10**9, longest_pause=10**6)
+        assert await asyncio.gather(*(paced.get(0) for _ in range(20))) == [None] * 20
+        may_finish.set()
+        assert [await paced.get_surely(0), await paced.get(0), made] == ["value", "value", [0]]
+        paced.close()
+
+    asyncio.run(read())
