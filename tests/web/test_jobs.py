@@ -1,6 +1,7 @@
 """The dashboard's list of jobs, and a job's page, on one machine."""
 
 import contextlib
+import itertools
 import json
 import re
 import shlex
@@ -11,9 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from giveway._web import dashboard
+from giveway._web.pages import ASSETS
 from tests.drivers.local.harness import QUICK, SHORT_GRACE, Machine
-from tests.support import eventually
 from tests.web.busy_calendar import MARKUP
 from tests.web.checks import check_page
 from tests.web.viewer import Viewer, commands_in
@@ -146,11 +146,12 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
     for wrong in ({"sort": "command"}, {"state": "x"}, {"page": "-1"}, {"page": "9" * 5000}):
         assert viewer.get("/jobs.json", **wrong)[0] == 400
 
-    for route in dashboard.JSON_ROUTES:
-        for job_id in ("1", "2", "3", "4", "4.1", "4.118"):
-            query = {"id": job_id, "open": "4"}
-            status, text = eventually(lambda: (got := viewer.get(route, **query))[0] == 200 and got)  # noqa: B023
-            assert "hush" not in text, route
+    routes = set(re.findall(r'"/([\w-]+\.json)"', (ASSETS.parent / "dashboard.py").read_text()))
+    for script in ASSETS.rglob("*.js"):
+        routes.update(re.findall(r'"([\w-]+\.json)"', script.read_text()))
+    assert routes > {"jobs.json", "job.json", "scene.json"}
+    for route, job_id in itertools.product(routes, ("1", "2", "3", "4", "4.1", "4.118")):
+        assert "hush" not in json.dumps(viewer.json(f"/{route}", id=job_id, open="4")), route
 
 
 @pytest.mark.slow
@@ -168,7 +169,7 @@ def test_a_withdrawn_notice_is_no_preemption(machine):
     story = viewer.story_when("1", lambda story: "reprieve" in json.dumps(story["decisions"]))
     assert [(each["gave_way"], each["ended_at"]) for each in story["attempts"]] == [(False, None)]
     assert viewer.story_when("2", lambda story: story["decisions"])["job"]["state"] == "cancelled"
-    assert viewer.json("/history.json")["stops"] == []
+    assert viewer.json("/preemptions.json")["preemptions"] == []
 
 
 @pytest.mark.slow
