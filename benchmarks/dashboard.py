@@ -1,7 +1,7 @@
 """The dashboard at 8,000 GPUs and 50,000 jobs, in Chromium. Run: python -m benchmarks.dashboard
 
-The server is the real engine, ledger and dashboard, with invented jobs. Its load is to end a running
-job, submit another and schedule: 20 times a second while views are timed, and then without a pause.
+The server is the real engine, ledger and dashboard, with invented jobs. Its load is to end a job,
+submit another and schedule: 20 times a second while views are timed, and then without a pause.
 """
 
 import argparse
@@ -63,7 +63,9 @@ class Fleet:
         self.engine = Engine(parse_policy(json.dumps({"teams": teams})))
         self.sinks = sinks_of({}, Path(folder, "ledger.db"))
         info = DriverInfo("an invented cluster", "", list, self.names.get)
-        self.monitoring = Monitoring(self.sinks, "invented", self.engine, self.clock, self.step, info)
+        self.monitoring = Monitoring(
+            self.sinks, "invented", self.engine, self.clock, self.step, info
+        )
         fleet = [events.NodeChanged(Node(f"n{n}", (Device("H100"),) * 8)) for n in range(nodes)]
         self.step([*fleet, *(self.submission() for _ in range(jobs))])
 
@@ -115,7 +117,9 @@ class Fleet:
     def replace_a_job(self):
         job_id = next(iter(self.running))
         ending = Ending("exited", "it exited with code 0")
-        self.monitoring.ledger_writer.meter.ended(self.running.pop(job_id), self.clock.now(), ending)
+        self.monitoring.ledger_writer.meter.ended(
+            self.running.pop(job_id), self.clock.now(), ending
+        )
         self.step([events.RunEnded(job_id, interrupted=False), self.submission()])
 
 
@@ -133,7 +137,10 @@ async def serve(nodes, jobs, folder):
         print(steps, time.monotonic(), flush=True)
 
     asyncio.get_running_loop().add_reader(sys.stdin, answer)
-    async with fleet.sinks.dashboard(fleet.monitoring, "invented") as address, asyncio.TaskGroup() as tasks:
+    async with (
+        fleet.sinks.dashboard(fleet.monitoring, "invented") as address,
+        asyncio.TaskGroup() as tasks,
+    ):
         tasks.create_task(fleet.monitoring.run())
         print(f"{address}/?token=invented", flush=True)
         while True:
@@ -179,7 +186,9 @@ def time_the_views(browser, link, jobs):
         searches.append(page.evaluate(TIME_A_SEARCH, words))
         time.sleep(0.4)
     median = statistics.median(searches)
-    print(f"search, median of {len(searches)}          {median:6.0f} ms, slowest {max(searches):.0f}")
+    print(
+        f"search, median of {len(searches)}          {median:6.0f} ms, slowest {max(searches):.0f}"
+    )
     page.close()
     page, took = opened(browser, f"{link}#job?id={jobs}", "#job-now dl")
     print(f"first view of the last job    {took:6.0f} ms")

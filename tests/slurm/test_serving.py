@@ -57,7 +57,9 @@ def test_the_dashboard_has_each_job_and_outlives_a_restart(site, slurm, page):
     slurm.wait_for(victim, "RUNNING")
     server = site.serve(policy="{}")
     link = server.status()["dashboard"]
-    urgent = slurm.run("sbatch", "--parsable", *whole_node, "--qos=urgent", "--wrap=sleep 600 #hush")
+    urgent = slurm.run(
+        "sbatch", "--parsable", *whole_node, "--qos=urgent", "--wrap=sleep 600 #hush"
+    )
     eventually(lambda: slurm.job(victim).preempt_time)
     slurm.run("scancel", "--signal=KILL", "--full", victim)
     slurm.wait_for(urgent.strip(), "RUNNING")

@@ -9,7 +9,9 @@ from giveway._store.ledger.job_history import PastRun
 from giveway._web.jobs.attempts import attempts_in, preemptor_in, with_replaced_pods
 from giveway._web.jobs.paced import Paced
 
-_BLANK = PastRun._make([None] * len(PastRun._fields))._replace(key="", gpus={"H100": 4000}, submitted_at=0)
+_BLANK = PastRun._make([None] * len(PastRun._fields))._replace(
+    key="", gpus={"H100": 4000}, submitted_at=0
+)
 
 
 def run(job, attempt, started_at, ended_at=None, ending=None, reason=None):

@@ -32,7 +32,9 @@ def test_a_researcher_finds_a_job_and_who_it_gave_way_to(machine, page):
     long_name = f"{MARKUP} {'x' * 60}"
     victim = machine.hold(f"--gpus 2 --tier experiment --team '<i>sub' --name '{long_name}'")
     victim.prints("holding")
-    machine.hold("--gpus 2 --tier critical --team ops --name urgent --time-limit 2h").reaches("running")
+    machine.hold("--gpus 2 --tier critical --team ops --name urgent --time-limit 2h").reaches(
+        "running"
+    )
     machine.hold("--tier experiment --team lab --array 1-500 --name rates")
     page.goto(f"{link_of(machine)}#jobs")
     rows = page.locator("#jobs tbody tr")
@@ -127,7 +129,10 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
     assert {key: row["state"] for key, row in rows.items()} == {
         "4": "waiting", "3": "running", "2": "timed-out", "1": "failed"
     }  # fmt: skip
-    assert (rows["4"]["tasks"], rows["4"]["outlook"]["place"]) == ({"waiting": 118, "cancelled": 2}, 1)
+    assert (rows["4"]["tasks"], rows["4"]["outlook"]["place"]) == (
+        {"waiting": 118, "cancelled": 2},
+        1,
+    )
     pages = [viewer.json("/jobs.json", sweep="4", sort="job", page=n) for n in (1, 2, 99)]
     tasks = [row for each in pages for row in each["rows"]][1:]
     assert [row["id"] for row in tasks[:110]] == [f"4.{n}" for n in range(1, 111)]
@@ -136,8 +141,12 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
     assert viewer.ids(state="ended", sort="-job") == ["4", "2", "1"]
     assert viewer.ids(user="nobody at all") == viewer.ids(q="hush") == []
 
-    timed_out = viewer.story_when("2", lambda story: story["attempts"] and story["attempts"][0]["ended_at"])
-    assert [(each["state"], each["gave_way"]) for each in timed_out["attempts"]] == [("timed-out", False)]
+    timed_out = viewer.story_when(
+        "2", lambda story: story["attempts"] and story["attempts"][0]["ended_at"]
+    )
+    assert [(each["state"], each["gave_way"]) for each in timed_out["attempts"]] == [
+        ("timed-out", False)
+    ]
     assert "giveway release 4.1" in commands_in(viewer.json("/job.json", id="4.1"))
     assert viewer.json("/job.json", id="4.120")["job"]["state"] == "cancelled"
     assert viewer.json("/job.json", id="4")["tasks"] == rows["4"]["tasks"]
@@ -157,7 +166,9 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
 @pytest.mark.slow
 def test_a_withdrawn_notice_is_no_preemption(machine):
     machine.serve(gpus=1)
-    deaf = machine.submit("trap '' TERM USR1; echo ready; sleep 999", "--tier experiment --checkpoint on-notice")
+    deaf = machine.submit(
+        "trap '' TERM USR1; echo ready; sleep 999", "--tier experiment --checkpoint on-notice"
+    )
     deaf.prints("ready")
     urgent = machine.hold("--tier critical --name urgent")
     viewer = Viewer(link_of(machine))

@@ -7,7 +7,15 @@ from functools import partial
 from msgspec import Struct
 
 from giveway._engine.admission.queue_order import pending_in_order
-from giveway._engine.base.job_info import ALLOCATED, FINISHED, PENDING, PLANNED, JobInfo, Phase, job_ids
+from giveway._engine.base.job_info import (
+    ALLOCATED,
+    FINISHED,
+    PENDING,
+    PLANNED,
+    JobInfo,
+    Phase,
+    job_ids,
+)
 from giveway._engine.base.limit import Limit
 from giveway._engine.base.mig_view import kind_of
 from giveway._engine.base.team import Team

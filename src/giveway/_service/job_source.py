@@ -96,7 +96,7 @@ class JobSource:
         return map(self._listed, self._engine.briefs())
 
     def ended(self, since: float) -> Iterator[ListedJob] | None:
-        """Yield in the same way the jobs that have ended, latest first. None means: see the ledger."""
+        """Yield the jobs that have ended, the latest first. With None, the ledger has to serve."""
         return None
 
     def other_outlooks(self) -> Callable[[], Outlooks] | None:

@@ -14,7 +14,7 @@ _OUTSIDE = ("on-hold", "dependency", "dependency-failed", "not-before", "back-of
 
 
 def places_of(jobs: Iterable[Job]) -> dict[str, tuple[int, int]]:
-    """Return each job's place, and how many wait, among those that could start in its partitions."""
+    """Return each job's place, and how many wait, among those in line in its partitions."""
     in_line = sorted(filter(is_in_line, jobs), key=_rank)
     partitions = {job.partition: frozenset(job.partition.split(",")) for job in in_line}
     rivals_of = {

@@ -27,7 +27,6 @@ from giveway._backends.slurm.dependencies import dependencies_of
 from giveway._backends.slurm.finding import Finder
 from giveway._backends.slurm.records import HOOK_SCRIPT, WITHDRAWN, Plan, Record, old_records, root
 from giveway._backends.slurm.reports import FAILED_DEPENDENCY
-from giveway._slurm.places import NO_ESTIMATE
 from giveway._backends.slurm.resources import size_of
 from giveway._protocol.command.script_changes import fingerprints
 from giveway._protocol.errors import TRY_AGAIN, UserError
@@ -35,6 +34,7 @@ from giveway._protocol.quoting import one_line
 from giveway._protocol.task_numbers import MOST_TASKS, TaskNumbers
 from giveway._protocol.units import count_of, show_duration
 from giveway._slurm.commands import Commands, SlurmError, UnreachableError, missing_command
+from giveway._slurm.places import NO_ESTIMATE
 
 DEPENDENTS = "dependents"
 """These notes name the jobs that were submitted to run after a job's success."""

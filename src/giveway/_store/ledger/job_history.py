@@ -52,7 +52,9 @@ def _latest_runs(
 ) -> list[PastRun]:
     query = sa.select(*_COLUMNS).where(runs.c.source == source, *conditions)
     with ledger.reading() as connection:
-        return list(map(PastRun._make, connection.execute(query.order_by(order.desc()).limit(limit))))
+        return list(
+            map(PastRun._make, connection.execute(query.order_by(order.desc()).limit(limit)))
+        )
 
 
 def runs_ended_since(
@@ -65,7 +67,9 @@ def runs_ended_since(
     return _latest_runs(ledger, source, runs.c.ended_at, limit, *conditions)
 
 
-def runs_of_jobs(ledger: Ledger, source: str, job_ids: Collection[str], limit: int) -> list[PastRun]:
+def runs_of_jobs(
+    ledger: Ledger, source: str, job_ids: Collection[str], limit: int
+) -> list[PastRun]:
     return _latest_runs(ledger, source, runs.c.started_at, limit, runs.c.job.in_(job_ids))
 
 

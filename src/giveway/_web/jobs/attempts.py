@@ -1,4 +1,4 @@
-"""This module groups the ledger's runs into attempts. On Kubernetes, each pod of a gang is a run."""
+"""This module groups the ledger's runs into attempts. Each pod of a gang is a run."""
 
 import math
 import re
@@ -105,7 +105,9 @@ def attempts_in(runs: Iterable[PastRun]) -> list[Attempt]:
     return attempts
 
 
-def with_replaced_pods(own: list[Attempt], of_kin: list[Attempt], attempts_made: int) -> list[Attempt]:
+def with_replaced_pods(
+    own: list[Attempt], of_kin: list[Attempt], attempts_made: int
+) -> list[Attempt]:
     """Add the attempts that a job made under other ids, since a preempted pod is replaced.
 
     The pods of one owner may have all else in common, so an attempt that could be any of several

@@ -29,7 +29,7 @@ _READ_AT_ONCE = 1000
 _WAIT_FOR_A_COPY = 0.03
 _WAIT_FOR_THE_REST = 0.3
 _FEW_JOBS = 2000
-"""With more, places and ended jobs take too long to be waited for. They come with a later answer."""
+"""With more, places and ended jobs take too long to be waited for. A later answer has them."""
 _LEDGER_ANSWERS_WITHIN = 3.0
 _NO_OUTLOOKS = Outlooks(0, {}, lambda job_id: {"place": None, "waiting": 0, "start_at": None})
 

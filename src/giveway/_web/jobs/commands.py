@@ -28,7 +28,11 @@ def _offers(details: JobDetails, flag: str) -> Iterator[tuple[str, ...]]:
     if is_sweep:
         yield "List its tasks", "status"
     elif job.state != WAITING:
-        yield ("Follow its output", "logs", "-f") if job.state in LIVE else ("Read its output", "logs")
+        yield (
+            ("Follow its output", "logs", "-f")
+            if job.state in LIVE
+            else ("Read its output", "logs")
+        )
     if job.state in LIVE:
         if details.is_held:
             yield "Let it queue", "release"

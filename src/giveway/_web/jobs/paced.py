@@ -1,4 +1,4 @@
-"""This module keeps a costly value for many readers, and renews it only as often as it can afford."""
+"""This module keeps a costly value for many readers, and renews it as often as it can afford."""
 
 import asyncio
 import time

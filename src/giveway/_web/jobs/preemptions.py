@@ -60,7 +60,7 @@ def introduction(job: ListedJob, reuses_ids: bool) -> Report:
 
 
 async def introduce(monitoring: Monitoring, mentions: Iterable[Mention]) -> dict[Mention, Report]:
-    """Look jobs up among the current ones, and then in the ledger. One in neither has only an id."""
+    """Look jobs up among the current ones, and then in the ledger. One in neither is an id."""
     source = monitoring.job_source
     found: dict[Mention, Report] = {}
     unknown = []

@@ -1,4 +1,4 @@
-"""This module tells the story of one job: how it stands now, and what the ledger has of its past."""
+"""This module tells the story of one job: how it stands now, and its past in the ledger."""
 
 import asyncio
 import math
@@ -56,7 +56,8 @@ async def story_of(
         fold = (await asyncio.to_thread(listing.find, Search(sweep=job_id))).folds.get(job_id)
     past = _Past(_as_one_job(fold, details) if fold else details, [], [])
     others: dict[Mention, Report] = {}
-    outlook = await _outlook_of(catalogue, fold.next_to_start if fold else details and details.job)
+    in_line = details.job if details else None
+    outlook = await _outlook_of(catalogue, fold.next_to_start if fold else in_line)
     try:
         if not fold:
             read = partial(_read_past, monitoring, job_id, details, submitted)
@@ -71,7 +72,9 @@ async def story_of(
     job = details.job
     if outlook and job.state in LIVE:
         victims = outlook.get("giving_way", [])
-        outlook["giving_way"] = [others.get((each["id"], now), {"id": each["id"]}) for each in victims]
+        outlook["giving_way"] = [
+            others.get((each["id"], now), {"id": each["id"]}) for each in victims
+        ]
     return story | {
         "job": introduction(job, source.reuses_ids)
         | {"state": job.state, "since": job.since, "submitted_at": job.submitted_at},

@@ -31,13 +31,17 @@ def test_a_jobs_page_follows_it_from_pod_to_pod_and_through_a_restart(cluster, p
     link = cluster.giveway("dashboard").strip()
     viewer = Viewer(link)
 
-    rows = viewer.rows_when(lambda rows: len(rows) == 4 and rows[f"{team}/{second.name}"]["outlook"])
+    rows = viewer.rows_when(
+        lambda rows: len(rows) == 4 and rows[f"{team}/{second.name}"]["outlook"]
+    )
     assert {key.partition("/")[2]: row["state"] for key, row in rows.items()} == {
         second.name: "waiting", "gang/pair": "waiting", "urgent": "running", first.name: "preempted"
     }  # fmt: skip
     assert "2" in rows[f"{team}/gang/pair"]["reason"]
     stories = [viewer.json("/job.json", id=key) for key in rows]
-    assert "hush" not in f"{rows} {stories} {viewer.get('/scene.json')} {viewer.get('/history.json')}"
+    assert (
+        "hush" not in f"{rows} {stories} {viewer.get('/scene.json')} {viewer.get('/history.json')}"
+    )
     for story in stories[:3]:
         cluster.giveway(*shlex.split(commands_in(story)[0])[1:])
 
@@ -45,8 +49,12 @@ def test_a_jobs_page_follows_it_from_pod_to_pod_and_through_a_restart(cluster, p
     page.locator("#jobs tbody a").click()
     attempts = page.locator("#job-attempts")
     expect(attempts).to_contain_text(f"Attempt 1, as {team}/{first.name}")
-    expect(attempts).to_contain_text(re.compile(rf"way to job {team}/urgent \(.*team a, critical\)"))
-    expect(page.locator("#job-commands")).to_contain_text(f"giveway cancel --kubernetes {team}/train")
+    expect(attempts).to_contain_text(
+        re.compile(rf"way to job {team}/urgent \(.*team a, critical\)")
+    )
+    expect(page.locator("#job-commands")).to_contain_text(
+        f"giveway cancel --kubernetes {team}/train"
+    )
 
     cluster.restart(database)
     urgent.ends()
@@ -65,7 +73,9 @@ def test_a_jobs_page_follows_it_from_pod_to_pod_and_through_a_restart(cluster, p
 def test_a_sweeps_tasks_stay_folded_once_they_have_ended(cluster):
     cluster.add_nodes(1).serve()
     tasks = [
-        cluster.submit(f"t{n}", 8, labels={"giveway.dev/sweep": "rates", "giveway.dev/task": str(n)})
+        cluster.submit(
+            f"t{n}", 8, labels={"giveway.dev/sweep": "rates", "giveway.dev/task": str(n)}
+        )
         for n in (1, 2, 3)
     ]
     tasks[0].runs().ends("Failed")

@@ -1,4 +1,4 @@
-"""This module tells the dashboard of a cluster's jobs, and of the pods that cannot be queued yet."""
+"""This module tells the dashboard of a cluster's jobs, and of pods that cannot be queued yet."""
 
 from collections.abc import Iterator
 
