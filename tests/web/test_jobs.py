@@ -13,12 +13,12 @@ import pytest
 from playwright.sync_api import expect
 
 from giveway._web.pages import ASSETS
-from tests.drivers.local.harness import QUICK, SHORT_GRACE, Machine
+from tests.drivers.local.harness import SHORT_GRACE, Machine
 from tests.web.busy_calendar import MARKUP
 from tests.web.checks import check_page
 from tests.web.viewer import Viewer, commands_in
 
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=20_000)
 
 TEAMS = "teams: {lab: {}, '<i>sub': {parent: lab}, ops: {}}"
 
@@ -92,7 +92,7 @@ def test_an_open_page_outlives_a_frozen_server_and_a_restart_on_the_default_port
     link = link_of(machine)
     address, token = link.split("?token=")
     page.goto(f"{address}#job?id=1")
-    page.get_by_label(re.compile("token", re.IGNORECASE)).fill(token)
+    page.get_by_role("textbox").fill(token)
     page.keyboard.press("Enter")
     expect(page.locator("#job-now")).to_contain_text("Job 1 steady")
     expect(page.locator("#pulse")).to_contain_text("Live")
@@ -115,8 +115,8 @@ def test_an_open_page_outlives_a_frozen_server_and_a_restart_on_the_default_port
 
 def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
     secret = {"environment": {"SECRET": "hush"}}
-    machine.serve(gpus=1, policy=QUICK + TEAMS)
-    machine.submit("echo hush; exit 3", "--on-exit 'no-such-hush'", **secret).reaches("failed")
+    machine.serve(gpus=1, policy=SHORT_GRACE + TEAMS)
+    machine.submit("echo hush; exit 3", "--on-exit 'false hush'", **secret).reaches("failed")
     machine.submit("sleep 99 # hush", "--time-limit 1s", **secret).reaches("timed-out")
     machine.hold("--team ops --output hush.log", **secret).reaches("running")
     values = ",".join(f"hush{n}" for n in range(120))
@@ -166,8 +166,9 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
 @pytest.mark.slow
 def test_a_withdrawn_notice_is_no_preemption(machine):
     machine.serve(gpus=1)
-    deaf = machine.submit(
-        "trap '' TERM USR1; echo ready; sleep 999", "--tier experiment --checkpoint on-notice"
+    looks = "from giveway.checkpoint import has_notice; has_notice(); print('ready', flush=True)"
+    deaf = machine.submit_python(
+        f"{looks}; time.sleep(999)", "--tier experiment --checkpoint on-notice"
     )
     deaf.prints("ready")
     urgent = machine.hold("--tier critical --name urgent")
