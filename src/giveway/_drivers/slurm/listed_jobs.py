@@ -7,8 +7,9 @@ from itertools import chain
 
 from giveway._drivers.slurm.driver import SlurmDriver
 from giveway._drivers.slurm.poll import Poll
-from giveway._drivers.slurm.translate import team_of, tier_of
+from giveway._drivers.slurm.translate import tier_of
 from giveway._model.resources import WHOLE
+from giveway._policy.slurm import team_of_job
 from giveway._service.job_source import JobDetails, JobSource, ListedJob, Outlooks
 from giveway._slurm.jobs import Job
 from giveway._slurm.places import outlook_of, places_of
@@ -66,7 +67,7 @@ class SlurmJobs(JobSource):
             record.id,
             state_of(record),
             record.user,
-            team_of(policy, record.account, record.user),
+            team_of_job(policy, record.account, record.user),
             tier_of(policy, record.qos, record.partition),
             record.tres.gpus * WHOLE,
             submitted_at,
