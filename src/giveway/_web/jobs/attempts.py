@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from giveway._protocol.exits import describe_exit
+from giveway._protocol.command.exits import describe_exit
 from giveway._service.job_source import RUNNING, ListedJob
 from giveway._store.ledger.job_history import PastRun
 from giveway._store.ledger.rows import LATER_PART
