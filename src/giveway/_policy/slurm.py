@@ -4,6 +4,7 @@ A tier is the QOS of its name, and a team is the account of its name. Whatever w
 settings, submits to Slurm, reads its jobs or models it goes by this mapping.
 """
 
+from functools import lru_cache
 from statistics import fmean
 
 from giveway._policy.admission import may_use
@@ -30,12 +31,16 @@ def slurm_name(name: str) -> str:
 
 def tier_of_qos(policy: Policy, qos: str, partition: str = "") -> str | None:
     """Return the tier that a job's QOS selects, or else the one that its partition does."""
-    for name in (qos, partition):
+    for name in (slurm_name(qos), slurm_name(partition)):
         for tier in policy.tiers:
-            aliases = (tier.name, f"giveway-{tier.name}", *tier.priority_classes)
-            if slurm_name(name) in map(slurm_name, aliases):
+            if name in _qos_names(tier.name, *tier.priority_classes):
                 return tier.name
     return None
+
+
+@lru_cache(maxsize=256)
+def _qos_names(tier: str, *priority_classes: str) -> frozenset[str]:
+    return frozenset(map(slurm_name, (tier, f"giveway-{tier}", *priority_classes)))
 
 
 def team_of_account(policy: Policy, account: str) -> str:

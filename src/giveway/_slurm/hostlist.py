@@ -10,6 +10,7 @@ from giveway._protocol.units import MAX_NODE_NAME_LENGTH, MAX_NODES
 
 TOO_MANY_NODES = f"there are more than {MAX_NODES:,} nodes."
 _RANGE = re.compile("([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_ONE_NAME = re.compile(rf"[^,[]{{1,{MAX_NODE_NAME_LENGTH}}}")
 
 
 class _Range(NamedTuple):
@@ -26,6 +27,8 @@ class _Range(NamedTuple):
 
 def expand_hostlist(hostlist: str) -> list[str]:
     """Return each name. Raises ValueError, before making them, if they would be too many."""
+    if _ONE_NAME.fullmatch(hostlist):
+        return [hostlist]  # Most jobs are on one node, and a poll has thousands.
     names: list[str] = []
     for pattern in re.findall(r"(?:[^,[]+|\[[^]]*\]?)+", hostlist):
         # Plain text and the contents of brackets alternate.
