@@ -41,6 +41,7 @@ bench: install kubernetes
 	$(BIN)/python -m benchmarks.one_machine
 	$(BIN)/python -m benchmarks.slurm_poll
 	$(BIN)/python -m benchmarks.dashboard
+	$(BIN)/python -m benchmarks.views_over_time
 	$(BIN)/python -m benchmarks.kubernetes
 	$(BIN)/python -m benchmarks.kubernetes --only claims --nodes 500
 	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"

@@ -108,6 +108,26 @@ def test_an_operator_reclaims_a_training_twice_and_an_owner_snoozes(site, slurm,
     assert slurm.job(kept).comment == "my 'text'"
 
 
+def test_the_timeline_has_slurms_estimates_and_reservations(site, slurm):
+    first = slurm.submit("--gpus=4", "--time=60", user=OWNER)
+    slurm.wait_for(first, "RUNNING")
+    slurm.submit("--gpus=3", "--time=120", user=OWNER)
+    create = ["scontrol", "create", "reservation", "StartTime=now+4hours", "Duration=60"]
+    slurm.run(*create, "ReservationName=fans", "Nodes=n2", "Users=root", "Flags=MAINT")
+    slurm.run(*create, "ReservationName=class", "Nodes=n1", "Accounts=vision")
+    for name in ("fans", "class"):
+        site.callback(slurm.run, "scontrol", "delete", f"ReservationName={name}")
+    viewer = Viewer(site.serve(policy="{}").status()["dashboard"])
+
+    found = viewer.timeline_when(lambda timeline: timeline["estimated"])
+
+    [run] = [each for each in found["lanes"]["runs"] if each["job"] == first]
+    assert (run["to"] - run["from"], run["parts"]) == (3600, [[0, 4]])
+    assert sum(filter(None, found["estimated"])) * 900 == pytest.approx(3 * 7200, abs=30)
+    periods = {each["name"]: (each["team"], each["gpus"]) for each in found["periods"]}
+    assert periods == {"fans": (None, 2), "class": ("vision", 2)}
+
+
 def test_a_job_of_giveway_run_hears_its_notice(site, slurm):
     me = Login(slurm)
     job = me.submit("--checkpoint", "on-notice", "--", "sleep", "600")

@@ -50,6 +50,13 @@ class Viewer:
 
         return eventually(ready, lambda: self.get("/job.json", id=job_id, **query)[1])
 
+    def timeline_when(self, condition):
+        def ready():
+            status, text = self.get("/timeline/shift.json")
+            return status == 200 and condition(timeline := json.loads(text)) and timeline
+
+        return eventually(ready, lambda: self.get("/timeline/shift.json")[1])
+
 
 def commands_in(story):
     return [each["command"] for each in story["commands"]]

@@ -12,6 +12,7 @@ from giveway._engine import Engine, spend_limits_used
 from giveway._model.events import Event, Hours, Spent
 from giveway._protocol.errors import UserError
 from giveway._service.clock import Clock
+from giveway._service.fleet_meter import FleetMeter
 from giveway._service.meter import Meter
 from giveway._service.usage_report import PRICES, month_start
 from giveway._service.worker_thread import WorkerThread
@@ -67,6 +68,7 @@ class LedgerWriter:
         self._send_events = send_events
         self._announce = announce
         self.meter = Meter(clock.now(), engine.borrowed_fraction)
+        self._fleet_meter = FleetMeter(engine, clock.now())
         self.problem: str | None = None
         """Why the last write failed, if it did."""
         self.written_at: float | None = None
@@ -149,10 +151,12 @@ class LedgerWriter:
             batch.is_complete = everything and self.written_at is None
             batch.key_values = {PRICES: prices}
             has_rows = batch.intervals or batch.decisions or batch.deadlines or batch.reserved
-            has_changes = has_rows or prices != self._written_prices
+            has_sizes = everything and self._fleet_meter.add_to(batch, now)
+            has_changes = has_rows or has_sizes or prices != self._written_prices
             try:
                 if has_changes or self.problem or batch.is_complete:
                     await self.ask(partial(writing.write, batch=batch))
+                    self._fleet_meter.note_written(batch)
             except asyncio.CancelledError:
                 self.meter.put_back(batch)
                 raise

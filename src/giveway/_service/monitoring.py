@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from giveway._model.job import Job
 from giveway._model.reasons import Cleared, Reason, Reclaimed
 from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock
+from giveway._service.fleet_forecast import FleetForecast
 from giveway._service.job_source import JobSource
 from giveway._service.ledger_writer import WARN_AT, LedgerWriter
 from giveway._service.webhook import Webhook
@@ -97,6 +98,10 @@ class DriverInfo(NamedTuple):
     other_queue: Callable[[], OtherQueue | None] = lambda: None
     cluster_is_unread: Callable[[], bool] | None = None
     """For a driver that polls, whether its last poll failed."""
+    knows_cards: bool = False
+    """Whether the engine's number of a job's device is that of the very card."""
+    other_forecast: Callable[[float], Awaitable[FleetForecast]] | None = None
+    """What the scheduler that starts the jobs expects up to a moment, if the engine does not."""
 
 
 class Monitoring:

@@ -10,6 +10,7 @@ from giveway._slurm.config import Config
 from giveway._slurm.jobs import JOB_FIELDS, Job, job_from
 from giveway._slurm.nodes import NODE_FIELDS, Node, Partition, merged, node_from, partition_from
 from giveway._slurm.placements import STEP_FIELDS, GpuIndexes, Step, gpu_indexes_in, step_from
+from giveway._slurm.reservations import Reservation, reservation_from
 from giveway._slurm.runs import RUN_FIELDS, Run, run_from
 
 _MAX_SINGLE_QUESTIONS = 20
@@ -93,6 +94,11 @@ class Cluster:
         shown = self.commands.run("scontrol", "--all", "--oneliner", "show", "partition")
         lines = (line for line in shown.splitlines() if line.startswith("PartitionName="))
         return _parsed("scontrol", partition_from, lines)
+
+    def reservations(self) -> list[Reservation]:
+        shown = self.commands.run("scontrol", "--oneliner", "show", "reservation")
+        lines = (line for line in shown.splitlines() if line.startswith("ReservationName="))
+        return _parsed("scontrol", reservation_from, lines)
 
     def config(self) -> Config:
         return Config(self.commands.run("scontrol", "show", "config"))

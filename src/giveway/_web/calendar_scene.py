@@ -53,6 +53,7 @@ def deadline_rows(monitoring: Monitoring, now: float, date_ahead: float) -> Repo
     rows = [
         {
             **(deadline_report(view, date_ahead) or {}),
+            "id": view.job.id,
             "name": job_label(monitoring, view.job.id),
             "team": view.job.team,
             "tier": view.tier,

@@ -14,13 +14,13 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Monitoring
-from giveway._web.history import build_history
+from giveway._web.history import MonthCosts
 from giveway._web.jobs.preemptions import latest_preemptions
 from giveway._web.jobs.routes import BadQuery, JobRoutes
+from giveway._web.over_time.views import ViewsOverTime
 from giveway._web.pages import ASSETS
 from giveway._web.view_model import build_scene
 
@@ -154,16 +154,6 @@ async def serving_dashboard(
     async def scene() -> object:
         return build_scene(monitoring)
 
-    async def history() -> object:
-        writer = monitoring.ledger_writer
-        now = monitoring.clock.now()
-        if writer.problem or writer.written_at is None:
-            raise UserError(writer.problem or "The ledger is being opened.")
-        prices = Prices.of_policy(monitoring.engine.policy)
-        return await writer.ask(
-            partial(build_history, now=now, written_at=writer.all_written_at, prices=prices)
-        )
-
     host, _ = address
     application = web.Application(middlewares=[_AccessControl(token, [host, *names]).guard])
     application.on_response_prepare.append(_add_headers)
@@ -175,7 +165,11 @@ async def serving_dashboard(
         "/job.json": partial(_answer, jobs.one),
         "/preemptions.json": _CachedJson(preemptions, _HISTORY_TTL).respond,
         "/scene.json": _CachedJson(scene, _SCENE_TTL).respond,
-        "/history.json": _CachedJson(history, _HISTORY_TTL).respond,
+        "/history.json": _CachedJson(MonthCosts(monitoring).report, _HISTORY_TTL).respond,
+        **{
+            route: _CachedJson(build, _HISTORY_TTL).respond
+            for route, build in ViewsOverTime(monitoring).routes().items()
+        },
     }
     application.add_routes([web.get(route, handler) for route, handler in routes.items()])
     with contextlib.closing(jobs):

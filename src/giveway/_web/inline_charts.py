@@ -1,4 +1,4 @@
-"""This module puts charts into a page that is whole in one file. `plot.js` says what a chart is.
+"""This module puts charts into a page that is whole in one file. `chart.js` says what a chart is.
 
 A template has `{{ charts.style }}` in its head, `{{ charts.draw(CHART) }}` wherever a chart goes,
 and `{{ charts.script }}` at the end of its body. Its content security policy needs
@@ -25,7 +25,7 @@ class InlineCharts:
 
     def __init__(self) -> None:
         code = f"/* {_read('vendor/uPlot.LICENSE')} */\n"
-        code += _read("vendor/uPlot.iife.min.js", "plot.js")
+        code += _read("vendor/uPlot.iife.min.js", "chart.js")
         digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
         self.script = Markup(f'<script type="module">{code}</script>')
         self.script_source = Markup(f"'sha256-{digest}'")

@@ -6,14 +6,15 @@ It reads only the engine and a summary of the queue, so no job's command line ca
 from giveway._engine import ALLOCATED, Engine, JobView, Phase
 from giveway._model.resources import ALL_MODELS, DeviceState
 from giveway._service.monitoring import EXTERNAL, Monitoring
-from giveway._service.reports import Report, calendar_reports, in_gpus, team_reports
+from giveway._service.reports import Report, calendar_reports, in_gpus
 from giveway._web.calendar_scene import Marks, booking_rows, deadline_rows, job_label, marks_of
+from giveway._web.over_time.teams import teams_now
 
 # These stand in the map for a device that has no job.
 FREE = -1
 CLOSED = -2
 
-_WAITING_SHOWN = 100
+_WAITING_SHOWN = 5
 
 
 def build_scene(monitoring: Monitoring) -> Report:
@@ -40,7 +41,7 @@ def build_scene(monitoring: Monitoring) -> Report:
         "jobs": [_running_job(monitoring, view, uses.get(view.job.id), now) for view in running],
         "waiting": waiting,
         "queue": queue,
-        "teams": team_reports(engine),
+        "teams": teams_now(engine)["teams"],
         "calendar": booking_rows(monitoring, calendar),
         "deadlines": deadline_rows(monitoring, now, date_ahead),
     }
@@ -49,7 +50,10 @@ def build_scene(monitoring: Monitoring) -> Report:
 def _queue(monitoring: Monitoring, now: float) -> tuple[int, list[Report]]:
     """Return how many jobs wait, and the first of them."""
     if other := monitoring.driver_info.other_queue():
-        rows = [job._asdict() | {"gpus": in_gpus(job.gpus)} for job in other.first]
+        rows = [
+            job._asdict() | {"id": job.name.partition(" ")[0], "gpus": in_gpus(job.gpus)}
+            for job in other.first[:_WAITING_SHOWN]
+        ]
         return sum(group.jobs for group in other.groups), rows
     queue = monitoring.engine.queue_order(everyone=True)
     first = filter(None, map(monitoring.engine.job, queue[:_WAITING_SHOWN]))
@@ -88,6 +92,7 @@ def _map_of_nodes(engine: Engine, running: list[JobView], marks: Marks) -> list[
 def _job(monitoring: Monitoring, view: JobView) -> Report:
     job = view.job
     return {
+        "id": job.id,
         "name": job_label(monitoring, job.id),
         "team": job.team,
         "user": job.user,

@@ -92,6 +92,7 @@ class LocalDriver:
             self.problems,
             self._job_name,
             lambda: self.loop.policy_file.problem is not None,
+            knows_cards=True,
         )
         self.monitoring = Monitoring(
             sinks, source, self.loop.engine, self.clock, self.loop.step, info

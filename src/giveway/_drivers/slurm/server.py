@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from giveway._drivers.slurm.driver import SlurmDriver
+from giveway._drivers.slurm.forecast import Forecaster
 from giveway._drivers.slurm.listed_jobs import SlurmJobs
 from giveway._drivers.slurm.poller import Poller
 from giveway._drivers.slurm.publisher import Publisher
@@ -92,6 +93,7 @@ class Server:
 
         name = rights.config.cluster_name
         self._source = f"{SLURM_SOURCE}{name}"
+        forecaster = Forecaster(cluster, driver)
         info = DriverInfo(
             f"Slurm cluster {name}",
             SNOOZE_COMMAND,
@@ -100,6 +102,7 @@ class Server:
             policy_is_refused=lambda: bool(driver.loop.policy_file.problem),
             other_queue=lambda: driver.queue,
             cluster_is_unread=lambda: bool(driver.problem),
+            other_forecast=forecaster.forecast,
         )
         self.monitoring = monitoring = Monitoring(
             options.sinks, self._source, driver.engine, driver.clock, driver.loop.post, info

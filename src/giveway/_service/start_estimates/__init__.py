@@ -11,6 +11,7 @@ from giveway._service.start_estimates.deadline_watch import tell_engine, watch_d
 from giveway._service.start_estimates.estimator import (
     StartEstimates,
     estimate_starts,
+    forecast_fleet,
     start_estimate_report,
 )
 from giveway._service.start_estimates.verdicts import deadline_verdicts
@@ -19,6 +20,7 @@ __all__ = [
     "StartEstimates",
     "deadline_verdicts",
     "estimate_starts",
+    "forecast_fleet",
     "start_estimate_report",
     "tell_engine",
     "watch_deadlines",

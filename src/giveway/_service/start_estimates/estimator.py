@@ -12,13 +12,16 @@ from giveway._engine import Engine, JobOutline, JobView, Phase
 from giveway._model.events import Event, Submitted
 from giveway._model.reasons import Booked, OverBudget
 from giveway._protocol.status import DeadlineVerdict, StartEstimateStatus
+from giveway._service.fleet_forecast import ExpectedRun, FleetForecast
 from giveway._service.reports import reason_report
 from giveway._service.start_estimates.deadlines import judge
 from giveway._service.start_estimates.forecast import (
     Forecast,
     Prospect,
     StartEstimate,
+    forecast_runs,
     make_forecast,
+    runs_under_way,
 )
 from giveway._service.start_estimates.like_jobs import LikeJobs
 from giveway._service.start_estimates.rough_queue import RoughQueue
@@ -162,6 +165,47 @@ async def estimate_starts(
             open_ended[view.job.id].reason = view.reason
         await asyncio.to_thread(_add_like_jobs, open_ended, ended, rough, now)
     return StartEstimates(now, places, estimates, next_tasks, prospects, best_estimate)
+
+
+async def forecast_fleet(engine: Engine, now: float, until: float) -> FleetForecast:
+    """Say who will hold the GPUs up to a moment, within the same bounds as `estimate_starts`."""
+    jobs = {job.spec.id: job for job in await _read(engine.outlines(now))}
+    nodes = engine.nodes()
+    bookings = engine.bookings()
+    fleet = engine.snapshot(now, ())
+    all_waiting = sum(count for _, count in engine.waiting())
+    rough = await asyncio.to_thread(
+        RoughQueue, now, jobs, engine.policy, nodes, bookings, fleet if bookings else None
+    )
+    is_too_large = len(nodes) + len(rough.running) > LARGEST_FLEET_FORECAST
+    most = 0 if is_too_large else JOBS_FORECAST
+    first = frozenset(islice(rough.places, most))
+    snapshot = engine.snapshot(now, [*rough.running, *first, *engine.gated_jobs((), most)])
+
+    def rough_runs() -> Iterable[ExpectedRun]:
+        for job_id in islice(rough.places, MOST_ESTIMATES):
+            job = jobs[job_id]
+            start_at = rough.open_at(job_id, rough.start_of(job_id))
+            if start_at < until:
+                ends_at = start_at + job.time_left
+                yield ExpectedRun(job_id, job.spec.team, job.spec.tier, job.gpus, start_at, ends_at)
+
+    def forecast() -> FleetForecast:
+        running = runs_under_way(snapshot)
+        placed, placed_until = (running, now) if is_too_large else forecast_runs(snapshot, until)
+        return FleetForecast(
+            at=now,
+            running=running,
+            estimated=list(rough_runs()),
+            waiting=len(rough.places),
+            held_back=max(0, all_waiting - len(rough.places)),
+            placed=placed,
+            placed_until=placed_until,
+            followed=first,
+            bookings=bookings,
+        )
+
+    return await asyncio.to_thread(forecast)
 
 
 def _index(

@@ -3,6 +3,7 @@
 A second engine is told how things stand and is run forward, so a forecast follows every rule.
 """
 
+import math
 from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from msgspec.structs import replace
 from giveway._engine import Engine, JobView, Snapshot, Timers, earliest
 from giveway._model import decisions, events
 from giveway._model.calendar import DeadlineState, Period
-from giveway._model.job import Outcome
+from giveway._model.job import Job, Outcome
+from giveway._model.progress import JobProgress
 from giveway._model.reasons import (
     AwaitingRelease,
     Booked,
@@ -23,7 +25,10 @@ from giveway._model.reasons import (
     StopReason,
     TimeLimitReached,
 )
+from giveway._model.resources import Placement
 from giveway._protocol.status import LikeJobsStatus
+from giveway._service.fleet_forecast import ExpectedRun
+from giveway._store.ledger.rows import EXTERNAL_TIER
 
 MOST_EFFORT = 5000
 """This bounds a forecast. A call of the engine counts each decision, and each job that waits."""
@@ -107,6 +112,14 @@ def make_forecast(
     return Forecast(places, future.estimates, cut_short_at, future.prospects)
 
 
+def forecast_runs(snapshot: Snapshot, until: float) -> tuple[list[ExpectedRun], float]:
+    """Return the runs that go on or start before a moment, and how far the forecast has come."""
+    future = _RecordedFuture(snapshot, until)
+    future.handle(snapshot.now, snapshot.events)
+    cut_short_at = future.run_forward(len(future.engine.queue_order()), MOST_EFFORT)
+    return future.runs, min(future.until, cut_short_at or until)
+
+
 class _Future:
     """A _Future is the driver of a forecast. Every job that gets notice uses all of its grace."""
 
@@ -136,9 +149,9 @@ class _Future:
     def run_forward(self, waiting: int, effort_left: float) -> float | None:
         """Return the next moment, if the effort ran out before the jobs had started."""
         effort_at_last_news = effort_left
-        while self.unstarted or self.undecided:
+        while True:
             now = earliest(self.engine.next_wake(), self._run_ends.earliest())
-            if now is None:
+            if now is None or not self._is_wanted(now):
                 return None
             is_repeating = self._recurs and (
                 now - self._last_news_at > _LONGEST_TIME_OF_REPEATS
@@ -158,7 +171,10 @@ class _Future:
             effort_left -= _EFFORT_OF_ANY_CALL + len(made) + waiting
             if self._last_news_at == now:
                 effort_at_last_news = effort_left
-        return None
+
+    def _is_wanted(self, moment: float) -> bool:
+        """Say whether to go on to a moment."""
+        return bool(self.unstarted or self.undecided)
 
     def _leave_out_what_recurs(self) -> None:
         """Otherwise the future would never end, and its days would take all of the effort."""
@@ -255,3 +271,53 @@ class _Future:
             case decisions.Wait() | decisions.Gated() if job_id in self.unstarted:
                 estimate = self.unstarted[job_id]
                 estimate.reason = estimate.reason or decision.reason
+
+
+class _RecordedFuture(_Future):
+    """This future follows every job up to a moment, and notes where and when each one runs."""
+
+    def __init__(self, snapshot: Snapshot, until: float) -> None:
+        super().__init__(snapshot, (), ())
+        self.until = until
+        self.runs = runs_under_way(snapshot)
+        self._latest_runs = {run.job_id: run for run in self.runs}
+
+    def _is_wanted(self, moment: float) -> bool:
+        return moment < self.until
+
+    def _leave_out_what_recurs(self) -> None:
+        """What came after would not be true, so the forecast ends here."""
+        self.until = self._now
+
+    def handle(self, now: float, batch: list[events.Event]) -> list[decisions.Decision]:
+        for event in batch:
+            if isinstance(event, events.RunEnded):
+                self._latest_runs[event.job_id].ends_at = now
+        return super().handle(now, batch)
+
+    def _note(self, decision: decisions.Decision, now: float) -> None:
+        super()._note(decision, now)
+        if isinstance(decision, decisions.Start) and (view := self.engine.job(decision.job_id)):
+            run = _run_to_limit(view.job, view.progress, decision.placement, now)
+            self._latest_runs[run.job_id] = run
+            self.runs.append(run)
+
+
+def runs_under_way(snapshot: Snapshot) -> list[ExpectedRun]:
+    """Return the runs of a snapshot, each as if nothing stopped it before its time limit."""
+    runs = []
+    for event in snapshot.events:
+        if isinstance(event, events.Adopted):
+            run = _run_to_limit(event.job, event.progress, event.placement, event.started_at)
+            run.has_started = True
+            run.tier = EXTERNAL_TIER if event.external else run.tier
+            run.ends_at = event.stopping.deadline if event.stopping else run.ends_at
+            run.ends_at = max(run.ends_at, snapshot.now)
+            runs.append(run)
+    return runs
+
+
+def _run_to_limit(job: Job, progress: JobProgress, placement: Placement, at: float) -> ExpectedRun:
+    ends_at = math.inf if job.time_limit is None else at + job.time_limit - progress.time_used
+    gpus = sum(binding.task.gpus for binding in placement)
+    return ExpectedRun(job.id, job.team, job.tier, gpus, at, ends_at, placement)

@@ -3,7 +3,18 @@
 import sqlalchemy as sa
 
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.tables import deadlines, decisions, reserved, runs, stretches, usage
+from giveway._store.ledger.tables import (
+    RECENT_DAYS,
+    daily_totals,
+    deadlines,
+    decisions,
+    fleet,
+    recent_totals,
+    reserved,
+    runs,
+    stretches,
+    usage,
+)
 from giveway._store.retention import retention_cutoff
 
 _ROWS_AT_A_TIME = 20_000
@@ -18,6 +29,9 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
         (runs.c.ended_at, days),
         (stretches.c.until, days),
         (usage.c.at, days),
+        (recent_totals.c.at, RECENT_DAYS),
+        (daily_totals.c.at, days),
+        (fleet.c.at, days),
         (reserved.c.at, days),
         (deadlines.c.at, days),
         (decisions.c.at, days_of_decisions),

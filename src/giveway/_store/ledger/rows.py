@@ -73,6 +73,8 @@ class Run(Struct, kw_only=True):
     """The MiB that it asked for on each GPU."""
     sweep_label: str | None = None
     """The sweep that a pod names. Its tasks are submitted singly, and reports count them so."""
+    cards: list[int] | None = None
+    """The numbers of its devices, where Giveway chooses those."""
 
 
 class Ending(Struct, frozen=True):
@@ -148,6 +150,21 @@ class ReservedSpan(Struct):
     lent: dict[str, int]
 
 
+class FleetSpan(NamedTuple):
+    """This is a span in which a source had so many thousandths of a GPU."""
+
+    since: float
+    until: float
+    gpus: int
+
+
+class Guarantees(NamedTuple):
+    """These are the teams' guarantees from a moment on, in thousandths of a GPU."""
+
+    at: float
+    teams: dict[str, int]
+
+
 class Batch(Struct):
     """A batch is what one scheduler writes in one transaction."""
 
@@ -163,3 +180,5 @@ class Batch(Struct):
     deadlines: list[DeadlineRow] = []
     """No two have the same key."""
     reserved: list[ReservedSpan] = []
+    fleet: FleetSpan | None = None
+    guarantees: Guarantees | None = None

@@ -10,6 +10,11 @@ GPU-seconds of teams' reservations for each quarter, and each of its rows has a 
 
 `stretches` has how busy each run's GPUs were, with a row for each change of level. Two servers may
 have measured the same time, so a run's rows can overlap.
+
+`recent_totals` and `daily_totals` have what `usage` has, by source, team and tier alone, so that a
+chart of months reads few rows. `fleet` has a source's size in each quarter: the GPU-seconds that it
+had in the `seconds` for which a scheduler looked. `guarantees` gets a row when those of a source
+change, which is seldom, and is never pruned.
 """
 
 from sqlalchemy import (
@@ -30,6 +35,15 @@ from giveway._store.ledger.rows import SHORTEST_WAIT
 
 QUARTER = 900
 """The seconds that one row of `usage` covers."""
+
+DAY = 86400
+"""The seconds that one row of `daily_totals` covers, from midnight in UTC."""
+
+RECENT_DAYS = 8
+"""The days for which `recent_totals` is kept. Its rows cover a quarter."""
+
+TOTAL_AMOUNTS = ("held", "borrowed", "measured", "used")
+"""The columns of those two tables that hold GPU-seconds. `usage` begins with the same."""
 
 USAGE_AMOUNTS = ("held", "borrowed", "measured", "used", "redone")
 """The columns of `usage` that hold GPU-seconds."""
@@ -82,6 +96,7 @@ runs = Table(
     Column("serving", Boolean),
     Column("gpu_memory", BigInteger),
     Column("sweep_label", Text),
+    Column("cards", JSON(none_as_null=True)),
     Index(
         "ix_runs_that_waited",
         "source",
@@ -113,6 +128,36 @@ usage = Table(
     Column("measured", Double, nullable=False),
     Column("used", Double, nullable=False),
     Column("redone", Double, nullable=False),
+)
+
+recent_totals, daily_totals = (
+    Table(
+        name,
+        metadata,
+        Column("at", BigInteger, primary_key=True, autoincrement=False),
+        Column("source", Text, primary_key=True),
+        Column("team", Text, primary_key=True),
+        Column("tier", Text, primary_key=True),
+        *(Column(amount, Double, nullable=False) for amount in TOTAL_AMOUNTS),
+    )
+    for name in ("recent_totals", "daily_totals")
+)
+
+fleet = Table(
+    "fleet",
+    metadata,
+    Column("at", BigInteger, primary_key=True, autoincrement=False),
+    Column("source", Text, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    Column("gpu_seconds", Double, nullable=False),
+)
+
+guarantees = Table(
+    "guarantees",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("teams", JSON, nullable=False),
 )
 
 decisions = Table(

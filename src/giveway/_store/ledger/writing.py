@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -18,18 +18,26 @@ from giveway._store.ledger.rows import (
     Batch,
     DeadlineRow,
     DecisionRow,
+    FleetSpan,
+    Guarantees,
     ReservedSpan,
     Run,
     UsageInterval,
 )
 from giveway._store.ledger.tables import (
+    DAY,
     QUARTER,
     RESERVED_AMOUNTS,
     RUN_AMOUNTS,
+    TOTAL_AMOUNTS,
     USAGE_AMOUNTS,
+    daily_totals,
     deadlines,
     decisions,
     facts,
+    fleet,
+    guarantees,
+    recent_totals,
     reserved,
     runs,
     stretches,
@@ -81,6 +89,10 @@ def write(ledger: Ledger, batch: Batch) -> None:
             _write_deadlines(connection, list(map(_printable, batch.deadlines)), batch.source)
         if batch.reserved:
             _write_reserved(connection, list(map(_printable, batch.reserved)), batch.source)
+        if batch.fleet:
+            _write_fleet(connection, batch.fleet, batch.source)
+        if batch.guarantees:
+            _write_guarantees(connection, batch.guarantees, batch.source)
         for name, value in batch.key_values.items():
             _set_value(connection, name, value)
 
@@ -204,6 +216,23 @@ def _write_reserved(connection: sa.Connection, spans: list[ReservedSpan], source
         connection.execute(upsert, list(rows.values()))
 
 
+def _write_fleet(connection: sa.Connection, span: FleetSpan, source: str) -> None:
+    """Only the ratio of the two sums is read, so a span that is counted twice does no harm."""
+    amounts = {
+        (quarter, source): (until - since, (until - since) * span.gpus / WHOLE)
+        for quarter, since, until in _quarters(span.since, span.until)
+    }
+    if amounts:
+        _increase(connection, fleet, amounts)
+
+
+def _write_guarantees(connection: sa.Connection, new: Guarantees, source: str) -> None:
+    stored = sa.select(guarantees.c.teams).where(guarantees.c.source == source)
+    if connection.scalar(stored.order_by(guarantees.c.at.desc()).limit(1)) != new.teams:
+        insert = _insert(connection, guarantees).values(source=source, **new._asdict())
+        connection.execute(insert.on_conflict_do_nothing())
+
+
 def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     """Bring the batch's runs up to date, and add to `usage` the time that is not counted yet."""
     # The stored time is the later one only if the date was wrong then.
@@ -225,7 +254,9 @@ def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     if run_rows:
         _upsert_runs(connection, run_rows)
     if usage_rows:
-        _increase_usage(connection, usage_rows)
+        _increase(connection, usage, usage_rows)
+        _increase(connection, recent_totals, _totals(usage_rows, QUARTER, batch.source))
+        _increase(connection, daily_totals, _totals(usage_rows, DAY, batch.source))
     if batch.is_complete:
         _end_unseen_runs(connection, batch.source, intervals.keys())
 
@@ -250,15 +281,29 @@ def _upsert_runs(connection: sa.Connection, rows: list[dict[str, Any]]) -> None:
     connection.execute(upsert, parameters)
 
 
-def _increase_usage(connection: sa.Connection, usage_rows: _UsageRows) -> None:
-    key_columns = [column.name for column in usage.primary_key]
-    columns = (*key_columns, *USAGE_AMOUNTS)
-    rows = [
-        dict(zip(columns, (*key, *amounts), strict=True)) for key, amounts in usage_rows.items()
-    ]
-    insert = _insert(connection, usage)
-    sums = {name: usage.c[name] + insert.excluded[name] for name in USAGE_AMOUNTS}
+def _increase(
+    connection: sa.Connection, table: sa.Table, amounts: Mapping[Any, Sequence[float]]
+) -> None:
+    """Add amounts to the rows with these primary keys. The table has no other columns."""
+    key_columns = table.primary_key.columns.keys()
+    columns = table.columns.keys()
+    rows = [dict(zip(columns, (*key, *added), strict=True)) for key, added in amounts.items()]
+    insert = _insert(connection, table)
+    sums = {name: table.c[name] + insert.excluded[name] for name in columns[len(key_columns) :]}
     connection.execute(insert.on_conflict_do_update(index_elements=key_columns, set_=sums), rows)
+
+
+def _totals(
+    usage_rows: _UsageRows, step: int, source: str
+) -> dict[tuple[int, str, str, str], list[float]]:
+    """Sum rows of `usage` over their users and models, and over each step of time."""
+    totals: dict[tuple[int, str, str, str], list[float]] = {}
+    for (quarter, team, _, tier, _), amounts in usage_rows.items():
+        key = quarter - quarter % step, source, team, tier
+        sums = totals.setdefault(key, [0.0] * len(TOTAL_AMOUNTS))
+        for index in range(len(sums)):
+            sums[index] += amounts[index]
+    return totals
 
 
 def _end_unseen_runs(connection: sa.Connection, source: str, seen_keys: Collection[str]) -> None:

@@ -1,6 +1,7 @@
 // This module shows the calendar, and the jobs that have deadlines. Dates are in the viewer's time zone.
 
-import { byId, createElement, fillTable, formatDate, formatDuration, formatNumber } from "./show.js";
+import { addressOfJob } from "./address.js";
+import { byId, createElement, createLink, fillTable, formatDate, formatDuration, formatNumber } from "./show.js";
 
 const DEADLINE_STATES = { "on-track": ["on track", "good"], "at-risk": ["at risk", "warn"], missed: ["missed", "bad"] };
 
@@ -15,7 +16,7 @@ function fromNow(date, scene) {
   return ahead > 0 ? `in ${formatDuration(ahead)}` : `${formatDuration(-ahead)} ago`;
 }
 
-const withDetail = (text, detail) => createElement("span", "", text, createElement("p", "soft", detail));
+const withDetail = (text, detail) => createElement("div", "", text, createElement("p", "soft", detail));
 
 function listOfJobs({ names, count }, outcome, tone) {
   if (!count) return "";
@@ -29,11 +30,11 @@ export function showCalendar(scene) {
     withDetail(booking.team ? `team ${booking.team}` : "maintenance", booking.reason),
     withDetail(formatDate(booking.starts_at), booking.has_begun ? "under way" : fromNow(booking.starts_at, scene)),
     booking.ends_at === null ? "when undone" : formatDate(booking.ends_at),
-    createElement("span", "", formatNumber(booking.gpus), booking.missing ? createElement("p", "bad", `${formatNumber(booking.missing)} short`) : ""),
+    createElement("div", "", formatNumber(booking.gpus), booking.missing ? createElement("p", "bad", `${formatNumber(booking.missing)} short`) : ""),
     booking.team && booking.has_begun ? withDetail(formatNumber(booking.unused), booking.lent ? `${formatNumber(booking.lent)} of them lent` : "") : "",
-    createElement("span", "", listOfJobs(booking.in_the_way, "Will not be stopped", "bad"), listOfJobs(booking.losing_work, "Will lose work", "warn")),
+    createElement("div", "", listOfJobs(booking.in_the_way, "Will not be stopped", "bad"), listOfJobs(booking.losing_work, "Will lose work", "warn")),
   ]);
-  const columns = [["Name", "name"], ["For", "name"], ["Starts", "when"], ["Ends", "when"], ["GPUs", "number"], ["Unused", "number"], ["Jobs in the way", "name job"]];
+  const columns = [["Name", "name"], ["For", "name"], ["Starts"], ["Ends"], ["GPUs", "number"], ["Unused", "number"], ["Jobs in the way", "name"]];
   byId("calendar-card").hidden = !rows.length;
   fillTable("calendar", columns, rows, "");
 }
@@ -42,7 +43,7 @@ export function showDeadlines(scene) {
   const { counts, jobs } = scene.deadlines;
   const stateLabel = (state, prefix = "") => createElement("b", DEADLINE_STATES[state][1], prefix + DEADLINE_STATES[state][0]);
   const rows = jobs.map((job) => [
-    job.name, job.team, job.tier, withDetail(formatDate(job.at), fromNow(job.at, scene)), stateLabel(job.state),
+    createLink(addressOfJob(job.id), job.name), job.team, job.tier, withDetail(formatDate(job.at), fromNow(job.at, scene)), stateLabel(job.state),
     withDetail(job.reason, promotionOf(job)),
   ]);
   const more = Object.values(counts).reduce((sum, count) => sum + count, 0) - rows.length;
@@ -50,7 +51,7 @@ export function showDeadlines(scene) {
   byId("deadlines-card").hidden = !rows.length;
   const states = Object.keys(DEADLINE_STATES).filter((state) => counts[state]).reverse();
   byId("deadline-counts").replaceChildren(...states.map((state) => stateLabel(state, `${formatNumber(counts[state])} `)));
-  fillTable("deadlines", [["Job", "name job"], ["Team", "name"], ["Tier"], ["Due", "when"], ["Outlook", "when"], ["Now", "name job"]], rows, "");
+  fillTable("deadlines", [["Job", "name"], ["Team", "name"], ["Tier"], ["Due"], ["Outlook", "when"], ["Now", "name"]], rows, "");
 }
 
 function promotionOf(job) {

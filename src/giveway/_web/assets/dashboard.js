@@ -13,6 +13,9 @@ const VIEWS = new Map([
   ["overview", { title: "Overview" }],
   ["jobs", { title: "Jobs" }],
   ["job", { title: "Job", under: "jobs" }],
+  ["timeline", { title: "Timeline" }],
+  ["teams", { title: "Teams" }],
+  ["use", { title: "Use" }],
 ]);
 const PULSE_EVERY = 2000;
 const LATE_BY = 3000;

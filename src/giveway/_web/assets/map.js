@@ -1,7 +1,8 @@
 // This module draws the map of every GPU. It is one canvas, which is fast where thousands of elements are not.
 
+import { addressOfJob } from "./address.js";
 import { describeBooking } from "./calendar.js";
-import { byId, createElement, formatNumber, styled, themeColour } from "./show.js";
+import { byId, createElement, createLink, formatNumber, styled, themeColour, update } from "./show.js";
 
 // A cell is one device: a list of indexes into the scene's jobs, or one of these.
 const FREE = -1;
@@ -23,6 +24,9 @@ const MAX_HEIGHT_WITH_LARGE_CELLS = 230;
 // The tooltip describes what was last drawn.
 let drawnBlocks = [];
 let drawnScene = null;
+let drawnSize = 0;
+// This is the node's name and the index of the cell that a key or a tap has chosen, if any.
+let chosen = null;
 
 // The largest teams get colours of their own, given out by name so that they do not swap.
 function colourSchemeBy(scene, key) {
@@ -69,6 +73,10 @@ function layOut(nodes, mapWidth, size) {
   return { blocks, size, hasNames, height: bottom };
 }
 
+function cornerOf(block, index) {
+  return { x: block.x + (index % block.columns) * block.pitch, y: block.y + Math.floor(index / block.columns) * block.pitch };
+}
+
 function largestLayoutThatFits(nodes, mapWidth) {
   let layout;
   for (const size of CELL_SIZES) {
@@ -107,7 +115,7 @@ function markPainter(context, mark, size) {
 function markLegendItem(mark) {
   const swatch = Object.assign(createElement("canvas"), { width: 40, height: 40 });
   markPainter(swatch.getContext("2d"), mark, 40)(0, 0);
-  return createElement("span", "", swatch, mark.label);
+  return createElement("li", "", swatch, mark.label);
 }
 
 export function drawMap(scene, key) {
@@ -120,8 +128,7 @@ export function drawMap(scene, key) {
   const [free, closed, soft, background] = ["--free", "--ink", "--soft", "--card"].map(themeColour);
   canvas.width = width * devicePixelRatio;
   canvas.height = layout.height * devicePixelRatio;
-  canvas.style.height = `${layout.height}px`;
-  canvas.setAttribute("aria-label", `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs are held`);
+  canvas.setAttribute("aria-label", `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs are held. The arrow keys go from GPU to GPU, and Enter opens a job.`);
   const context = canvas.getContext("2d");
   context.scale(devicePixelRatio, devicePixelRatio);
   context.font = FONT;
@@ -153,14 +160,15 @@ export function drawMap(scene, key) {
       context.fillText(shortened(context, block.name, block.width), block.x, block.y - 4);
     }
     block.cells.forEach((cell, index) => {
-      const x = block.x + (index % block.columns) * block.pitch;
-      const y = block.y + Math.floor(index / block.columns) * block.pitch;
+      const { x, y } = cornerOf(block, index);
       drawCell(cell, x, y);
       if (index in block.marks) drawMark(markOf(scene.calendar[block.marks[index]]), x, y);
     });
   }
   drawnBlocks = layout.blocks;
   drawnScene = scene;
+  drawnSize = size;
+  showChosen();
 
   const entries = [...legend, [free, "free"]];
   if (scene.nodes.some(([, , cells]) => cells.includes(CLOSED))) entries.push([closed, "drained or failed"]);
@@ -171,7 +179,7 @@ export function drawMap(scene, key) {
 }
 
 function legendItem(swatchStyle, label) {
-  return createElement("span", "", styled(createElement("i"), swatchStyle), label);
+  return createElement("li", "", styled(createElement("i"), swatchStyle), label);
 }
 
 // Cut a name from its start, since nodes' names differ at their ends.
@@ -184,12 +192,12 @@ function shortened(context, name, width) {
 function describeCell(block, position) {
   const cell = block.cells[position];
   const booking = drawnScene.calendar[block.marks[position]];
-  const lines = [createElement("b", "", `${block.name}, ${block.model || "GPU"}`)];
+  const lines = [createElement("b", "", `${block.name}, ${block.model || "GPU"}, ${position + 1} of ${block.cells.length}`)];
   if (booking) lines.push(createElement("p", "", describeBooking(booking)));
   if (!Array.isArray(cell)) return [...lines, cell === CLOSED ? "drained or failed" : booking?.has_begun ? "empty" : "free"];
   for (const job of cell.map((index) => drawnScene.jobs[index])) {
     const use = job.use === null ? "use unknown" : `${job.use}% busy`;
-    lines.push(createElement("p", "", `Job ${job.name}: ${job.user}, team ${job.team}, ${job.tier}; ${use}; ${job.idle ?? job.note}`));
+    lines.push(createElement("p", "", createLink(addressOfJob(job.id), `Job ${job.name}`), `: ${job.user}, team ${job.team}, ${job.tier}; ${use}; ${job.idle ?? job.note}`));
   }
   return lines;
 }
@@ -204,12 +212,63 @@ function findCell(x, y) {
   return index < block.cells.length ? { block, index } : null;
 }
 
-byId("map").addEventListener("pointermove", ({ offsetX, offsetY, clientX, clientY }) => {
+function chosenCell() {
+  const block = drawnBlocks.find(({ name }) => name === chosen?.node);
+  return block && { block, index: Math.min(chosen.index, block.cells.length - 1) };
+}
+
+function showChosen() {
+  const target = chosenCell();
+  byId("map-cursor").hidden = !target;
+  if (!target) return update(byId("map-detail"), createElement("p", "soft", "Choose a GPU, by a tap or with the arrow keys, to see its jobs."));
+  const { x, y } = cornerOf(target.block, target.index);
+  styled(byId("map-cursor"), { left: `${x}px`, top: `${y}px`, width: `${drawnSize}px`, height: `${drawnSize}px` });
+  update(byId("map-detail"), ...describeCell(target.block, target.index));
+}
+
+function choose(target) {
+  chosen = target && { node: target.block.name, index: target.index };
+  showChosen();
+}
+
+// Left and right go through the GPUs in order. Up and down go to the nearest node in the next row.
+function cellAfterKey(key) {
+  const first = { block: drawnBlocks[0], index: 0 };
+  const lastOf = (block) => ({ block, index: block.cells.length - 1 });
+  const present = chosenCell();
+  if (key === "End") return lastOf(drawnBlocks.at(-1));
+  if (key === "Home" || !present) return first;
+  const { block, index } = present;
+  const place = drawnBlocks.indexOf(block);
+  if (key === "ArrowLeft") return index ? { block, index: index - 1 } : place ? lastOf(drawnBlocks[place - 1]) : present;
+  if (key === "ArrowRight") {
+    if (index + 1 < block.cells.length) return { block, index: index + 1 };
+    return drawnBlocks[place + 1] ? { block: drawnBlocks[place + 1], index: 0 } : present;
+  }
+  const row = (key === "ArrowUp" ? drawnBlocks.findLast(({ y }) => y < block.y) : drawnBlocks.find(({ y }) => y > block.y))?.y;
+  const distance = (other) => Math.abs(other.x - block.x);
+  const [nearest] = drawnBlocks.filter(({ y }) => y === row).sort((a, b) => distance(a) - distance(b));
+  return nearest ? { block: nearest, index } : present;
+}
+
+export function listenToMap() {
+  const canvas = byId("map");
   const tip = byId("tip");
-  const target = findCell(offsetX, offsetY);
-  tip.hidden = !target;
-  if (!target) return;
-  tip.replaceChildren(...describeCell(target.block, target.index));
-  styled(tip, { left: `${Math.max(0, Math.min(clientX + 12, innerWidth - 360))}px`, top: `${clientY + 16}px` });
-});
-byId("map").addEventListener("pointerleave", () => { byId("tip").hidden = true; });
+  drawnBlocks = [];
+  canvas.addEventListener("pointermove", ({ offsetX, offsetY, clientX, clientY, pointerType }) => {
+    const target = pointerType === "mouse" && findCell(offsetX, offsetY);
+    tip.hidden = !target;
+    if (!target) return;
+    tip.replaceChildren(...describeCell(target.block, target.index));
+    styled(tip, { left: `${Math.max(0, Math.min(clientX + 12, innerWidth - 360))}px`, top: `${clientY + 16}px` });
+  });
+  canvas.addEventListener("pointerleave", () => { tip.hidden = true; });
+  canvas.addEventListener("click", ({ offsetX, offsetY }) => choose(findCell(offsetX, offsetY)));
+  canvas.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") byId("map-detail").querySelector("a")?.click();
+    if (!/^(Arrow|Home|End)/.test(event.key) || event.altKey || !drawnBlocks.length) return;
+    event.preventDefault();
+    choose(cellAfterKey(event.key));
+    byId("map-cursor").scrollIntoView({ block: "nearest" });
+  });
+}

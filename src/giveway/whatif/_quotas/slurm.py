@@ -6,12 +6,13 @@ from giveway._model.mig import parse_profile
 from giveway._policy.schema import MAX_USERS
 from giveway._policy.slurm import ROOT_ACCOUNT
 from giveway._protocol.units import parse_duration
+from giveway._slurm.reservations import fields_of
 from giveway._slurm.tres import gpus_by_model, parse_amounts
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.wrong_files import SACCTMGR_COMMAND
 from giveway.whatif._quotas.draft import Draft, Settings, as_duration, by_model
 from giveway.whatif._quotas.slurm_dump import DUMP_LINE, Dump, Row
-from giveway.whatif._quotas.slurm_reservations import add_reservations, fields_of
+from giveway.whatif._quotas.slurm_reservations import add_reservations
 from giveway.whatif._quotas.slurm_tiers import WHOLE_NUMBER, add_tiers, drop_other_columns
 
 _HOW_TO_EXPORT = f"Export them with: {SACCTMGR_COMMAND}"

@@ -1,28 +1,18 @@
 """This module turns what `scontrol show reservation` prints into a policy's reservations."""
 
-import re
 from datetime import datetime
 
 from giveway._protocol.quoting import quoted
-from giveway._slurm.cells import word
 from giveway._slurm.hostlist import expand_hostlist
 from giveway._slurm.tres import gpus_by_model, parse_amounts
 from giveway.whatif._quotas.draft import Draft, Settings, as_duration, by_model, check_size
 from giveway.whatif._quotas.slurm_dump import Row
 
 RESERVATIONS_COMMAND = "SLURM_TIME_FORMAT=%FT%T%z scontrol -o show reservation"
-_FIELD = re.compile(r"(?<!\S)(\w+)=(\S*)")
 _REPEATS = {"DAILY": "daily", "WEEKDAY": "weekdays", "WEEKLY": "weekly"}
 _OTHER_REPEATS = {"HOURLY", "WEEKEND", "TIME_FLOAT"}
 _CARRIED_FLAGS = {"MAINT", "MAGNETIC", "IGNORE_JOBS", "SPEC_NODES", "ALL_NODES", *_REPEATS}
 _NOT_CARRIED = ("Licenses", "BurstBuffer", "Features", "MaxStartDelay", "Comment")
-
-
-def fields_of(line: str) -> Row:
-    """Return the fields in one line of a reservation. What follows a comment is part of it."""
-    fields, _, comment = line.partition("Comment=")
-    row = {key: word(value) for key, value in _FIELD.findall(fields)}
-    return row | ({"Comment": word(comment.strip())} if comment else {})
 
 
 def add_reservations(rows: list[Row], draft: Draft) -> None:

@@ -13,6 +13,7 @@ from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.manifests import gang, job, replicated
 from tests.prometheus import UTIL, Exporter, Prometheus, series
 from tests.support import eventually, free_port, giveway
+from tests.web.viewer import Viewer
 
 RECLAIM = {"tiers": {"standard": {"reclaim_idle": True}}, "idle": {"after": 3, "warning": 2}}
 
@@ -211,6 +212,10 @@ def test_a_team_past_its_budget_is_held_and_the_dashboard_and_metrics_are_served
         ]
         assert b'giveway_held_gpus{team="a",tier="standard"} 4.0' in text.read()
     assert token not in json.dumps(cluster.status())
+    timeline = Viewer(f"{address}/?token={token}").timeline_when(bool)
+    [run] = timeline["lanes"]["runs"]
+    assert (run["job"].partition("/")[2], run["gpus"], run["parts"]) == ("first", 4, [[0, 4]])
+    assert (set(timeline["lanes"]["rows"]), timeline["fleet"][-1]) == ({"n0"}, 8)
 
 
 @pytest.mark.slow

@@ -83,6 +83,7 @@ class Metering:
         gpus = Counter[str]()
         for device in run.devices:
             gpus[models.get(device, "")] += run.task.share
+        numbers = {slot.device: number for number, slot in enumerate(self._machine.slots)}
         return Run(
             key=_ledger_key(run),
             job=job.id,
@@ -106,6 +107,7 @@ class Metering:
             tier_changed_at=run.started_at if record.promoted_from else None,
             serving=job.serving and not job.interactive,
             gpu_memory=job.request.tasks[0].gpu_memory,
+            cards=[numbers[device] for device in run.devices if device in numbers],
         )
 
     def _deadline_of(self, record: JobRecord) -> float | None:

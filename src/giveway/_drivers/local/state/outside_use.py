@@ -67,6 +67,7 @@ class OutsideUseRecorder:
             submitted_at=now,
             waited=None,
             started_at=now,
+            cards=[use.slot_number],
         )
 
     def _measure(self, now: float) -> None:

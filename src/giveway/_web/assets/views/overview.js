@@ -1,111 +1,101 @@
 // This view is the fleet at a glance.
 
+import { addressOfJob } from "../address.js";
 import { showCalendar, showDeadlines } from "../calendar.js";
 import { drawChart } from "../chart.js";
-import { drawMap } from "../map.js";
-import { byId, createElement, fillTable, formatDuration, formatMoney, formatNumber, styled } from "../show.js";
+import { offerChoice } from "../choices.js";
+import { showPreemptions } from "../job-words.js";
+import { drawMap, listenToMap } from "../map.js";
+import { byId, createElement, createLink, createTable, fillTable, formatDuration, formatMoney, formatNumber, update } from "../show.js";
+import { teamLegend, teamTable } from "../team-tree.js";
+import { useChart } from "../use-chart.js";
 
-const MAX_ROWS = 200;
-const choices = { "colour-by": "team", period: "86400" };
-let scene = null;
-let history = null;
+const ROWS_AT_FIRST = 10;
+const MOST_IDLE_JOBS = 200;
+const JOB_COLUMNS = [["Job", "name"], ["User", "name"], ["Team", "name"], ["Tier"], ["GPUs", "number"]];
 
 const perCent = (part, whole) => `${Math.round((100 * part) / (whole || 1))}%`;
+const jobCells = (job) => [createLink(addressOfJob(job.id), job.name), job.user, job.team, job.tier, formatNumber(job.gpus)];
+const keyed = (key, cells) => Object.assign(cells, { key });
 
-// A quota is a number, or a number for each GPU model.
-function quotaTotal(quota) {
-  if (typeof quota === "number") return quota;
-  return Object.values(quota ?? {}).reduce((sum, gpus) => sum + gpus, 0);
+// A screen has the first rows of a long table until the address asks for all. Paper has them all.
+function fillFolded(page, id, table) {
+  const count = table.tBodies?.[0].rows.length ?? 0;
+  const isFolded = count > ROWS_AT_FIRST && page.parameters.all !== id;
+  table.classList.toggle("folded", isFolded);
+  const link = createLink(page.addressWith({ all: isFolded ? id : "" }), isFolded ? `Show all ${formatNumber(count)}` : "Show fewer");
+  update(byId(id), table, count > ROWS_AT_FIRST ? createElement("p", "screen-only small", link) : "");
 }
 
-function showFigures() {
-  const month = history?.month;
-  const priced = (key) => {
-    if (!month) return "unknown";
-    return formatMoney(month.total[key], month.currency) + (month.assumed_price ? "*" : "");
-  };
+function showFigures(scene, month) {
+  const priced = (key) => (month ? formatMoney(month.total[key], month.currency) + (month.assumed_price ? "*" : "") : "unknown");
   const figures = [
-    ["Allocated", perCent(scene.held, scene.gpus), `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs`],
-    ["Used", scene.measured ? perCent(scene.used, scene.measured) : "unknown", scene.measured ? `of ${formatNumber(scene.measured)} measured` : "no GPU is measured"],
+    ["Held", perCent(scene.held, scene.gpus), `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs`],
+    ["Busy", scene.measured ? perCent(scene.used, scene.measured) : "unknown", scene.measured ? `of ${formatNumber(scene.measured)} measured` : "no GPU is measured"],
     ["Idle", scene.measured ? formatNumber(scene.idle) : "unknown", "GPUs flagged", scene.idle ? "bad" : ""],
     ["Waiting", formatNumber(scene.waiting), scene.waiting === 1 ? "job" : "jobs"],
     ["Cost", priced("cost"), "this month"],
     ["Saved", priced("saving"), "by reclaiming", month?.total.saving ? "good" : ""],
   ];
-  byId("figures").replaceChildren(...figures.map(([name, value, detail, tone]) =>
+  update(byId("figures"), ...figures.map(([name, value, detail, tone]) =>
     createElement("div", "card", createElement("span", "", name), createElement("b", tone, value), createElement("span", "", detail))));
 }
 
-function showTeams() {
-  const teams = [...scene.teams].sort((a, b) => b.used - a.used || a.name.localeCompare(b.name));
-  const maxGpus = teams.reduce((size, team) => Math.max(size, team.used, quotaTotal(team.guarantee)), 1);
-  const width = (gpus) => `${(100 * gpus) / maxGpus}%`;
-  const rows = teams.slice(0, MAX_ROWS).map((team) => {
-    const borrowed = team.borrowed + team.spare;
-    const guarantee = quotaTotal(team.guarantee);
-    const bar = createElement("div", "bar",
-      styled(createElement("i"), { width: width(Math.max(0, team.used - borrowed)) }),
-      styled(createElement("i", "borrowed"), { width: width(borrowed) }),
-      guarantee ? styled(createElement("u"), { left: `calc(${width(guarantee)} - 2px)` }) : "");
-    const budgetTone = team.budget_used >= 0.8 ? "bad" : "";
-    const budget = team.budget_used === null ? "" : createElement("span", budgetTone, perCent(team.budget_used, 1));
-    return [team.name, bar, formatNumber(team.used), guarantee ? formatNumber(guarantee) : "", borrowed ? formatNumber(borrowed) : "", budget];
-  });
-  const columns = [["Team", "name"], ["", "wide"], ["Holds", "number"], ["Guarantee", "number"], ["Borrows", "number"], ["Budget", "number"]];
-  fillTable("teams", columns, rows, "No team has a job.");
-}
-
-function showJobs() {
-  const jobColumns = [["Job", "name job"], ["Team", "name"], ["Tier"], ["GPUs", "number"]];
-  const jobCells = (job) => [job.name, job.team, job.tier, formatNumber(job.gpus)];
-  const rows = scene.queue.map((job) => [...jobCells(job), formatDuration(scene.now - job.since), job.reason]);
-  const more = scene.waiting - rows.length;
-  if (more) rows.push([`and ${formatNumber(more)} more`, "", "", "", "", ""]);
-  fillTable("queue", [...jobColumns, ["Waited", "number"], ["Why it waits"]], rows, "Nothing waits.");
-  const idle = scene.jobs.filter((job) => job.idle).sort((a, b) => b.gpus - a.gpus).slice(0, MAX_ROWS);
+function showJobs(page, scene) {
+  const waiting = scene.queue.map((job) => keyed(job.id, [...jobCells(job), formatDuration(scene.now - job.since), job.reason]));
+  fillTable("queue", [...JOB_COLUMNS, ["Waited", "number"], ["Why it waits", "name"]], waiting, "Nothing waits.");
+  const idle = scene.jobs.filter((job) => job.idle).sort((a, b) => b.gpus - a.gpus);
+  const rows = idle.slice(0, MOST_IDLE_JOBS).map((job) => keyed(job.id, [...jobCells(job), job.idle]));
+  if (idle.length > rows.length) rows.push([`and ${formatNumber(idle.length - rows.length)} more`, "", "", "", "", ""]);
   byId("idle-card").hidden = !idle.length;
-  fillTable("idle", [...jobColumns, ["User", "name"], ["What happens"]], idle.map((job) => [...jobCells(job), job.user, job.idle]), "");
+  fillFolded(page, "idle", createTable([...JOB_COLUMNS, ["What happens", "name"]], rows));
 }
 
-function showHistory() {
-  const { month, notices } = history;
-  const { currency } = month;
-  drawChart(history, scene, Number(choices.period));
-  fillTable("notices", [["When", "when"], ["Job", "name job"], ["Why it was stopped"]],
-    notices.map((notice) => [`${formatDuration(scene.now - notice.at)} ago`, notice.job, notice.reason]), "None in the last week.");
-  const hasReserved = month.total.reserved_hours > 0;
-  const columns = ["Held", "Used", "Redone", "Cost", ...(hasReserved ? ["Reserved, unused"] : []), "Saved"].map((header) => [header, "number"]);
-  const rows = month.lines.slice(0, MAX_ROWS).map((line) => [
-    line.team, formatNumber(line.held_hours), line.used_hours === null ? "unknown" : formatNumber(line.used_hours),
-    formatNumber(line.redone_hours), formatMoney(line.cost, currency),
-    ...(hasReserved ? [formatMoney(line.unused_reserved_cost, currency)] : []), formatMoney(line.saving, currency),
-  ]);
-  fillTable("money", [["Team", "name"], ...columns], rows, "Nothing has run this month.");
-  const assumed = month.assumed_price ? `* A price of ${formatMoney(month.assumed_price, currency)} a GPU-hour is assumed. ` : "";
-  byId("money-notes").textContent = assumed + history.saving_rule;
-}
-
-function show() {
-  if (!scene) return;
-  showFigures();
-  drawMap(scene, choices["colour-by"]);
-  showCalendar(scene);
-  showDeadlines(scene);
-  showTeams();
-  showJobs();
-  if (history) showHistory();
+function showMoney(page, month) {
+  const money = (key) => (line) => formatMoney(line[key], month.currency);
+  const figures = [
+    ["Held", (line) => formatNumber(line.held_hours)],
+    ["Of that, measured", (line) => formatNumber(line.measured_hours)],
+    ["Of that, busy", (line) => (line.used_hours === null ? "unknown" : formatNumber(line.used_hours))],
+    ["Redone", (line) => formatNumber(line.redone_hours)],
+    ["Cost", money("cost")],
+    ...(month.total.reserved_hours > 0 ? [["Reserved, unused", money("unused_reserved_cost")]] : []),
+    ["Saved", money("saving")],
+  ];
+  const rows = month.lines.map((line) => [line.team, ...figures.map(([, figure]) => figure(line))]);
+  const table = createTable([["Team", "name"], ...figures.map(([header]) => [header, "number"])], rows);
+  fillFolded(page, "money", rows.length ? table : createElement("p", "soft", "Nothing has run this month."));
+  const assumed = month.assumed_price ? `* A price of ${formatMoney(month.assumed_price, month.currency)} a GPU-hour is assumed. ` : "";
+  update(byId("money-notes"), `${assumed}A team's line has its own jobs, and not its children's. ${month.saving_rule}`);
 }
 
 export function open(page) {
-  for (const group of Object.keys(choices)) {
-    byId(group).addEventListener("click", ({ target }) => {
-      if (!target.value) return;
-      choices[group] = target.value;
-      for (const button of byId(group).children) button.setAttribute("aria-pressed", button === target);
-      show();
-    });
-  }
-  addEventListener("resize", show, { signal: page.signal });
+  let scene = null;
+  let month = null;
+  const colour = offerChoice(page, "colour", { team: "Team", tier: "Tier", use: "Use" }, "team");
+  const showMap = () => scene && drawMap(scene, colour());
+  const showCosts = () => {
+    if (!scene) return;
+    showFigures(scene, month);
+    if (month) showMoney(page, month);
+  };
+  const show = () => {
+    if (!scene) return;
+    showMap();
+    fillFolded(page, "teams", teamTable(scene.teams));
+    showJobs(page, scene);
+    showCalendar(scene);
+    showDeadlines(scene);
+    showCosts();
+  };
+  update(byId("teams-legend"), ...teamLegend());
+  listenToMap();
+  page.onParameters(show);
+  // A canvas keeps the colours and the width that it was drawn with.
+  addEventListener("resize", showMap, { signal: page.signal });
+  for (const medium of ["(prefers-color-scheme: dark)", "print"]) matchMedia(medium).addEventListener("change", showMap, { signal: page.signal });
   page.poll("scene.json", 2000, (data) => { scene = data; show(); });
-  page.poll("history.json", 5000, (data) => { history = data; show(); });
+  page.poll("use/day.json", 15000, (use) => drawChart(byId("use-chart"), { ...useChart(use), height: 190 }));
+  page.poll("preemptions.json", 5000, (data) => showPreemptions("stops", { ...data, preemptions: data.preemptions.slice(0, ROWS_AT_FIRST) }));
+  page.poll("history.json", 5000, (data) => { month = data; showCosts(); });
 }

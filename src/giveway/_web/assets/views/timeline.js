@@ -1,0 +1,85 @@
+// This view shows who has held the GPUs and who is forecast to, with reservations and maintenance.
+
+import { drawChart, legendItem, seriesColour } from "../chart.js";
+import { offerChoice } from "../choices.js";
+import { lanesPicture, runsTable } from "../lanes.js";
+import { byId, createElement, fillTable, formatDate, formatNumber, update } from "../show.js";
+import { shaded } from "../use-chart.js";
+
+const SPANS = { hour: "±1 hour", shift: "±6 hours", day: "±1 day", week: "±1 week" };
+
+const fillNotes = (id, notes) => update(byId(id), ...notes.filter(Boolean).map((note) => createElement("li", "", note)));
+
+function showChart(timeline, by) {
+  const { x, step, now, date_ahead: ahead } = timeline;
+  const ifAny = (series) => (series.values?.some(Boolean) ? [series] : []);
+  const spans = [...shaded(timeline.unrecorded, "No record"), { from: now, to: x.at(-1) + step, label: "Forecast", colour: "--pale" }];
+  drawChart(byId("timeline-chart"), {
+    title: `GPUs held by each ${by}, past and forecast`,
+    x: x.map((at) => at + ahead),
+    step,
+    xUnit: "date",
+    yLabel: "GPUs",
+    height: 260,
+    series: [
+      ...timeline.by[by].map(({ name, values }) => ({ label: name, values, kind: "area", stacked: true })),
+      ...ifAny({ label: "Waiting jobs, by estimate", values: timeline.estimated, kind: "hatched", colour: "--grey", stacked: true }),
+      { label: "Fleet", values: timeline.fleet, kind: "dashed", colour: "--soft" },
+      ...ifAny({ label: "Reserved", values: timeline.reserved, colour: "--ink", gap: "0" }),
+      ...ifAny({ label: "In maintenance", values: timeline.maintenance, colour: "--red", gap: "0" }),
+    ],
+    spans: spans.map((span) => ({ ...span, from: span.from + ahead, to: span.to + ahead })),
+    marks: [{ at: now + ahead, label: "now" }],
+  });
+  fillNotes("forecast-notes", [...timeline.notes, timeline.lanes ? "" : "This fleet is too large to give each GPU a row. The overview has a map of them."]);
+}
+
+function showLanes(timeline, by) {
+  const { lanes, periods, date_ahead: ahead } = timeline;
+  byId("lanes-card").hidden = !lanes?.rows.length;
+  if (!lanes) return;
+  const names = timeline.by[by].map(({ name }) => name);
+  // Those that the chart has summed have the colour of that sum, which comes last.
+  const colourOf = (run) => seriesColour(names.includes(run[by]) ? names.indexOf(run[by]) : Math.max(0, names.length - 1));
+  update(byId("lanes"), lanesPicture(timeline, colourOf));
+  const isCut = lanes.cut_before !== null || lanes.placed_until !== null;
+  update(byId("lanes-legend"),
+    ...names.map((name, index) => legendItem(name, seriesColour(index))),
+    legendItem("Forecast to start", "--soft", "outline"),
+    periods.some(({ team }) => team) ? legendItem("Reserved", "--ink", "hatched") : "",
+    periods.some(({ team }) => !team) ? legendItem("Maintenance", "--red", "hatched") : "",
+    isCut ? legendItem("Not known in full", "--soft", "span") : "");
+  const unplaced = lanes.runs.filter(({ parts }) => !parts.length).length;
+  fillNotes("lanes-notes", [
+    !lanes.knows_cards && "A node has a row for each of its GPUs, but the rows do not stand for particular cards.",
+    lanes.cut_before !== null && `There are too many runs to show those that ended before ${formatDate(lanes.cut_before + ahead)}.`,
+    lanes.placed_until !== null && `Which waiting job gets which GPU is not forecast past ${formatDate(lanes.placed_until + ahead)}.`,
+    lanes.left_out && `The forecast leaves out the last ${formatNumber(lanes.left_out)} of the queue, which might fill gaps.`,
+    unplaced && `The table alone has ${formatNumber(unplaced)} of the runs, whose GPUs were not recorded or are gone.`,
+  ]);
+  update(byId("runs"), byId("runs-details").open ? runsTable(timeline) : "");
+}
+
+function showPeriods({ periods, more_periods: more, date_ahead: ahead }) {
+  const rows = periods.map(({ name, team, reason, from, to, gpus }) => [
+    name, team ? `team ${team}` : "maintenance", reason, formatDate(from + ahead), to === null ? "when undone" : formatDate(to + ahead), formatNumber(gpus),
+  ]);
+  if (more) rows.push([`and ${formatNumber(more)} more`, "", "", "", "", ""]);
+  fillTable("periods", [["Name", "name"], ["For", "name"], ["Reason", "name"], ["From"], ["To"], ["GPUs", "number"]], rows,
+    "None is under way, or begins within this span.");
+}
+
+export function open(page) {
+  let timeline = null;
+  const by = offerChoice(page, "by", { team: "Team", tier: "Tier" }, "team");
+  const span = offerChoice(page, "span", SPANS, "shift");
+  const show = () => {
+    if (!timeline) return;
+    showChart(timeline, by());
+    showLanes(timeline, by());
+    showPeriods(timeline);
+  };
+  page.onParameters(show);
+  byId("runs-details").addEventListener("toggle", show);
+  page.poll(() => `timeline/${span()}.json`, 5000, (data) => { timeline = data; show(); });
+}
