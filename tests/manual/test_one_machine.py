@@ -62,6 +62,12 @@ def test_a_replay_of_the_example(reader):
     assert "<html" in reader.file("giveway-examples/report.html").read_text()
 
 
+@pytest.mark.slow
+def test_tuning_the_example(reader):
+    reader.with_examples().types(block("evaluating/tuning", "--tune"))
+    assert "The search" in reader.file("giveway-examples/better.yaml").read_text()
+
+
 def test_a_replay_with_a_calendar(reader):
     page = "evaluating/calendar"
     reader.file("dated.csv").write_text(block(page, language="csv"))

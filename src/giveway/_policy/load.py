@@ -77,13 +77,16 @@ def parse_policy(text: str, source: str = "policy", remarks: list[str] | None = 
     return policy
 
 
-def parse_document(text: str, source: str) -> Value:
+def with_plain_spaces(text: str) -> str:
     # Text that is copied from a web page often has these.
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     # YAML allows a tab anywhere but in indentation, and the library hardly anywhere.
-    text = _INDENTATION_OR_TAB.sub(lambda found: found[1] or " ", text)
+    return _INDENTATION_OR_TAB.sub(lambda found: found[1] or " ", text)
+
+
+def parse_document(text: str, source: str) -> Value:
     try:
-        return Value(load_yaml(text, _MAX_VALUE_LENGTH), source)
+        return Value(load_yaml(with_plain_spaces(text), _MAX_VALUE_LENGTH), source)
     except YamlLimitError as error:
         Value(None, source, error.line).fail(str(error))
     except MarkedYAMLError as error:

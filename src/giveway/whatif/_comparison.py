@@ -1,9 +1,9 @@
 """This module replays one history under several schedulers, and builds the report."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TextIO
 
 import msgspec
@@ -45,20 +45,21 @@ from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
 from giveway.whatif._changes import Changes, compare_delays, mean_delays
 from giveway.whatif._doubts import Evidence, find_doubts, outgrows
+from giveway.whatif._pool import OnFinished, ShowProgress, no_progress
 from giveway.whatif._schedulers import ACTUAL, BUILT_IN, SLURM, SLURM_YOUNGEST, SLURMS
-from giveway.whatif._sizing import FleetTrial, SearchEnd, Sizing, mean_demand, smallest_fleet
+from giveway.whatif._sizing import (
+    FleetSearch,
+    FleetTrial,
+    SearchEnd,
+    Sizing,
+    mean_demand,
+    smallest_fleets,
+)
 
-MAX_JOBS_SIZED_BY_DEFAULT = 5000
+MAX_JOBS_SIZED_BY_DEFAULT = 50_000
 _HOUR = 3600
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
 _SLURM_IS_TAKEN = "a policy is named like a model of Slurm. To replay both, rename its file."
-
-StartProgress = Callable[[str, int], Callable[[], object]]
-"""It is given a replay's title and number of jobs, and returns what to call as each finishes."""
-
-
-def _no_progress(title: str, jobs: int) -> Callable[[], None]:
-    return lambda: None
 
 
 class ComparisonOptions(NamedTuple):
@@ -122,12 +123,10 @@ class Comparison:
         fleet: FleetSpec,
         policies: Mapping[str, Policy],
         options: ComparisonOptions,
-        start_progress: StartProgress = _no_progress,
     ) -> None:
         self._history = history
         self._fleet = fleet
         self._options = options
-        self._start_progress = start_progress
 
         requests = fit_to_fleet(history, fleet)
         grow_shares_to_memory(requests, fleet, history)
@@ -171,23 +170,44 @@ class Comparison:
         self._mean_demand = 0.0
         self._is_too_long_to_size = False
 
-    def run(self, name: str, log: TextIO | None = None) -> None:
+    @property
+    def scenario(self) -> Scenario:
+        """The jobs and the fleet, under the first policy."""
+        return self._first_scenario
+
+    def run(self, name: str, log: TextIO | None = None, show: ShowProgress = no_progress) -> None:
         """Replay one scheduler on the whole fleet, and write its run log if a file is given."""
         scenario = self._scenario_for(name)
         if name == ACTUAL:
             self._outcomes[name] = self._actual(scenario)
-        elif not self._would_repeat_slurm(name):
-            self._outcomes[name] = self._replay(name, scenario, math.inf, log)
+            return
+        if self._would_repeat_slurm(name):
+            return
+        title = f"{name} on {scenario.fleet.gpus:,} GPUs"
+        finished = itertools.count(1)
 
-    def find_smallest_fleets(self, is_wanted: bool | None) -> None:
+        def on_finished() -> None:
+            show(title, next(finished) / len(scenario.jobs))
+
+        self._outcomes[name] = self._replay(name, scenario, math.inf, on_finished, log)
+
+    def find_smallest_fleets(
+        self, is_wanted: bool | None, show: ShowProgress = no_progress
+    ) -> None:
         """Find each policy's smallest fleet. With None, do so only if the history is short."""
         is_long = len(self._first_scenario.jobs) > MAX_JOBS_SIZED_BY_DEFAULT
         self._is_too_long_to_size = is_wanted is None and is_long
         if is_wanted is False or self._is_too_long_to_size:
             return
         self._mean_demand = mean_demand(self._first_scenario, self._evaluator.period)
-        for name in (BaselineName.POOLED, *self._scenarios):
-            self._sizings[name] = self._size_fleet(name)
+        delays_today = self._outcomes[self._today()].delays
+        searches = {
+            name: FleetSearch(
+                self._scenario_for(name), self._outcomes[name], delays_today, self._mean_demand
+            )
+            for name in (*self._scenarios, BaselineName.POOLED)
+        }
+        self._sizings = smallest_fleets(searches, self._replay, len(delays_today), show)
 
     def report(self) -> dict[str, Any]:
         """Return the results so far, as plain data that can be written as JSON."""
@@ -277,15 +297,18 @@ class Comparison:
         return outcome._replace(calendar=score_deadlines(scenario, ends, until))
 
     def _replay(
-        self, name: str, scenario: Scenario, max_total_wait: float, log: TextIO | None = None
+        self,
+        name: str,
+        scenario: Scenario,
+        max_total_wait: float,
+        on_finished: OnFinished,
+        log: TextIO | None = None,
     ) -> ScheduleOutcome:
         scheduler: Scheduler
         if name in self._scenarios:
             scheduler = Engine(scenario.policy)
         else:
             scheduler = baseline(BaselineName(name), scenario.policy, self._fleet.owners)
-        title = f"{name} on {scenario.fleet.gpus:,} GPUs"
-        on_finished = self._start_progress(title, len(scenario.jobs))
         simulation = Simulation(scenario, scheduler)
         jobs = simulation.run(self._options.until, on_finished, max_total_wait)
         if log:
@@ -335,15 +358,6 @@ class Comparison:
             if metrics.idle:
                 metrics.idle = metrics.idle.priced(None)
         return metrics
-
-    def _size_fleet(self, name: str) -> Sizing:
-        return smallest_fleet(
-            self._scenario_for(name),
-            on_whole_fleet=self._outcomes[name],
-            delays_today=self._outcomes[self._today()].delays,
-            min_gpus=self._mean_demand,
-            replay=partial(self._replay, name),
-        )
 
     def _smallest_fleet(self, name: str, doubts: list[Doubt]) -> SmallestFleet:
         sizing = self._sizings[name]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from giveway._drivers.replay.outcome import actual_runs
 from giveway._drivers.replay.step_function import StepFunction
-from giveway._policy.load import load_policy
+from giveway._policy.load import parse_policy, read_policy_bytes
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import MAX_NODES, count_of
@@ -19,6 +19,7 @@ from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.fleets import check_fleet_size, read_fleet
 from giveway._sources.history.formats import parse_history
 from giveway._sources.records import FleetSpec, History, RecordedRequest
+from giveway._text import decode_text
 from giveway.whatif._schedulers import BUILT_IN, DEFAULT_POLICY, ONLY_POLICY
 
 # SQLAlchemy, aiohttp and asyncio are slow to load, so only the readers that need them import them.
@@ -184,7 +185,11 @@ def read_policies(files: Sequence[str]) -> dict[str, Policy]:
     return policies
 
 
-def _read_policy(file: str) -> Policy:
+def read_policy_text(file: str) -> str:
     if file == DEFAULT_POLICY and not Path(file).is_file():
-        return Policy()
-    return load_policy(Path(file))
+        return ""
+    return decode_text(read_policy_bytes(Path(file)))
+
+
+def _read_policy(file: str) -> Policy:
+    return parse_policy(read_policy_text(file), file)

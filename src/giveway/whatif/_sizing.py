@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -19,15 +19,19 @@ from giveway._engine import nodes_to_hold
 from giveway._model.resources import WHOLE, Amounts, Node
 from giveway._policy.advice import total_guarantee
 from giveway._policy.schema import Policy
+from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec
+from giveway.whatif._pool import OnFinished, ReplayPool, ShowProgress, usable_cores
 
 _PRECISION = 0.005
 """The search ends when it is within one node, or within this fraction of the removable nodes."""
 _TOLERANCE = 0.5
 """A delay that is less than so many seconds longer than today's still matches."""
+_MIN_JOBS_FOR_PROCESSES = 1000
+"""With fewer, a replay takes little longer than starting a process for it."""
 
-Replay = Callable[[Scenario, float], ScheduleOutcome]
-"""It replays a scenario, but gives up once the jobs' waits add up to the given seconds."""
+Replay = Callable[[str, Scenario, float, OnFinished], ScheduleOutcome]
+"""It replays a scheduler, but gives up once the jobs' waits add up to the given seconds."""
 
 
 class FleetTrial(Struct):
@@ -57,11 +61,11 @@ class Sizing(NamedTuple):
     """This is the result of the search. If nothing matches, it has the whole fleet."""
 
     trials: list[FleetTrial]
-    """In the order in which they were made. The first is of the whole fleet."""
+    """In the order of the bisection. The first is of the whole fleet."""
     removed: list[Node]
     fleet: FleetSpec
     outcome: ScheduleOutcome
-    ended_by: SearchEnd = SearchEnd.DELAYS
+    ended_by: SearchEnd
 
     @property
     def matches(self) -> bool:
@@ -95,49 +99,121 @@ def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
     return demand.mean(since, until)
 
 
-def smallest_fleet(
-    scenario: Scenario,
-    on_whole_fleet: ScheduleOutcome,
-    delays_today: Numbers,
-    min_gpus: float,
-    replay: Replay,
-) -> Sizing:
-    """Bisect on the number of nodes removed. This assumes that fewer GPUs never help."""
-    trials = [_compare_with_today(scenario.fleet, on_whole_fleet, delays_today)]
-    best = Sizing(trials, [], scenario.fleet, on_whole_fleet)
-    if not best.matches:
-        return best
+class FleetSearch:
+    """A FleetSearch bisects on the number of nodes removed. It assumes that fewer never help."""
 
-    # A replay whose jobs have waited longer in all than today's cannot match, and may stop early.
-    # That holds only if both count the same jobs.
-    all_finish = not np.isnan(delays_today + on_whole_fleet.delays).any()
-    max_total_wait = float(delays_today.sum()) + len(delays_today) if all_finish else math.inf
+    def __init__(
+        self,
+        scenario: Scenario,
+        on_whole_fleet: ScheduleOutcome,
+        delays_today: Numbers,
+        min_gpus: float,
+    ) -> None:
+        self._scenario = scenario
+        self._on_whole_fleet = on_whole_fleet
+        self._delays_today = delays_today
+        self._whole = _compare_with_today(scenario.fleet, on_whole_fleet, delays_today)
+        self._order = _order_of_removal(scenario) if self._whole.matches else []
+        gpus_removed = itertools.accumulate(len(node.devices) for node in self._order)
+        self.removable = sum(scenario.fleet.gpus - gpus >= min_gpus for gpus in gpus_removed)
+        self._trials: dict[int, tuple[FleetTrial, ScheduleOutcome]] = {}
+        """By the number of nodes removed."""
 
-    order = _order_of_removal(scenario)
-    gpus_removed = itertools.accumulate(len(node.devices) for node in order)
-    removable = sum(scenario.fleet.gpus - gpus >= min_gpus for gpus in gpus_removed)
-    can_remove = 0
-    cannot_remove = removable + 1
-    while cannot_remove - can_remove > max(1, _PRECISION * len(order)):
-        middle = (can_remove + cannot_remove) // 2
-        smaller = _without_nodes(scenario, order[:middle])
-        outcome = replay(smaller, max_total_wait)
-        if all_finish and np.isnan(outcome.delays).any():
-            trial = FleetTrial(smaller.fleet.gpus, matches=False)
+        # A replay whose jobs have waited longer in all than today's cannot match, and may stop
+        # early. That holds only if both count the same jobs.
+        self._all_finish = not np.isnan(delays_today + on_whole_fleet.delays).any()
+        self.max_total_wait = math.inf
+        if self._all_finish:
+            self.max_total_wait = float(delays_today.sum()) + len(delays_today)
+
+    def without(self, nodes: int) -> Scenario:
+        return _without_nodes(self._scenario, self._order[:nodes])
+
+    def record(self, nodes: int, outcome: ScheduleOutcome) -> None:
+        """Note what came of a replay with so many nodes removed."""
+        fleet = self.without(nodes).fleet
+        if self._all_finish and np.isnan(outcome.delays).any():
+            trial = FleetTrial(fleet.gpus, matches=False)
         else:
-            trial = _compare_with_today(smaller.fleet, outcome, delays_today)
-        if _gpus_missing(outcome) > _gpus_missing(on_whole_fleet):
+            trial = _compare_with_today(fleet, outcome, self._delays_today)
+        if _gpus_missing(outcome) > _gpus_missing(self._on_whole_fleet):
             trial.matches = False
-        trials.append(trial)
-        if trial.matches:
-            can_remove = middle
-            best = Sizing(trials, order[:middle], smaller.fleet, outcome)
+        self._trials[nodes] = (trial, outcome)
+
+    def steps_ahead(self) -> Iterator[list[int]]:
+        """Yield the number of nodes to remove next, then those that may follow it, and so on."""
+        ranges = [(0, self.removable + 1)]
+        while ranges:
+            middles = []
+            halves = []
+            for each in ranges:
+                can_remove, cannot_remove = self._narrowed(*each, path=[])
+                if (middle := self._middle(can_remove, cannot_remove)) is not None:
+                    middles.append(middle)
+                    halves += [(can_remove, middle), (middle, cannot_remove)]
+            if middles:
+                yield middles
+            ranges = halves
+
+    def result(self) -> Sizing:
+        """Return what a plain bisection finds. Replays that were run ahead in vain are left out."""
+        path: list[int] = []
+        can_remove, cannot_remove = self._narrowed(0, self.removable + 1, path)
+        trials = [self._whole, *(self._trials[nodes][0] for nodes in path)]
+        outcome = self._trials[can_remove][1] if can_remove else self._on_whole_fleet
+        if cannot_remove <= self.removable or not self._whole.matches:
+            ended_by = SearchEnd.DELAYS
+        elif self.removable < len(self._order):
+            ended_by = SearchEnd.MEAN_DEMAND
         else:
-            cannot_remove = middle
-    if cannot_remove <= removable:
-        return best
-    is_at_demand = removable < len(order)
-    return best._replace(ended_by=SearchEnd.MEAN_DEMAND if is_at_demand else SearchEnd.LARGEST_JOBS)
+            ended_by = SearchEnd.LARGEST_JOBS
+        fleet = self.without(can_remove).fleet
+        return Sizing(trials, self._order[:can_remove], fleet, outcome, ended_by)
+
+    def _middle(self, can_remove: int, cannot_remove: int) -> int | None:
+        if cannot_remove - can_remove <= max(1, _PRECISION * len(self._order)):
+            return None
+        return (can_remove + cannot_remove) // 2
+
+    def _narrowed(self, can_remove: int, cannot_remove: int, path: list[int]) -> tuple[int, int]:
+        """Bisect as far as the trials so far allow, and add each step to `path`."""
+        while (middle := self._middle(can_remove, cannot_remove)) in self._trials:
+            path.append(middle)
+            trial, _ = self._trials[middle]
+            if trial.matches:
+                can_remove = middle
+            else:
+                cannot_remove = middle
+        return can_remove, cannot_remove
+
+
+def smallest_fleets(
+    searches: Mapping[str, FleetSearch], replay: Replay, jobs: int, show: ShowProgress
+) -> dict[str, Sizing]:
+    """Run each scheduler's search. Cores that are left over run the steps that may come next."""
+
+    def run(task: tuple[str, int], on_finished: OnFinished) -> ScheduleOutcome:
+        name, nodes = task
+        search = searches[name]
+        return replay(name, search.without(nodes), search.max_total_wait, on_finished)
+
+    def wanted() -> Iterator[tuple[str, int]]:
+        ahead = (search.steps_ahead() for search in searches.values())
+        for step in itertools.zip_longest(*ahead, fillvalue=()):
+            for name, middles in zip(searches, step, strict=True):
+                yield from ((name, nodes) for nodes in middles)
+
+    cores = usable_cores() if jobs >= _MIN_JOBS_FOR_PROCESSES else 1
+    most_replays = max(1, sum(search.removable for search in searches.values()))
+    with ReplayPool(run, min(cores, most_replays)) as pool:
+        while first := next(wanted(), None):
+            name, nodes = first
+            show(f"{name} with {count_of(nodes, 'node')} fewer", pool.jobs_finished(first) / jobs)
+            pool.work_on(wanted())
+            while pool.results:
+                (name, nodes), outcome = pool.results.popitem()
+                searches[name].record(nodes, outcome)
+    return {name: search.result() for name, search in searches.items()}
 
 
 def _gpus_missing(outcome: ScheduleOutcome) -> float:

@@ -31,7 +31,7 @@ def suggest_guarantees(history: History, fleet: FleetSpec | None) -> Draft:
         draft.comments.append(
             f"They added up to {total:,}, and were scaled down to the {capacity:,} GPUs {which}."
         )
-        guarantees = _scale_down(guarantees, capacity)
+        guarantees = scale_down(guarantees, capacity)
 
     for team in sorted(guarantees, key=lambda team: (-guarantees[team], team)):
         draft.teams[team] = {"guarantee": guarantees[team]}
@@ -71,7 +71,7 @@ def _usual_use(history: History, period: tuple[float, float]) -> dict[str, int]:
     }
 
 
-def _scale_down(guarantees: dict[str, int], capacity: int) -> dict[str, int]:
+def scale_down(guarantees: dict[str, int], capacity: int) -> dict[str, int]:
     """Scale in proportion to whole GPUs, by the method of largest remainders."""
     total = sum(guarantees.values())
     scaled = {team: gpus * capacity // total for team, gpus in guarantees.items()}

@@ -1,30 +1,50 @@
 """`giveway simulate` replays past jobs under policies and under simpler schedulers."""
 
+import contextlib
 import math
+import os
+import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
+from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress
+import msgspec
 
 from giveway._cli.options.history import add_history, history_of, nodes_of
 from giveway._cli.options.prices import add_price
-from giveway._cli.options.values import add_json, seconds, warn_if_no_unit, whole_number
+from giveway._cli.options.values import (
+    add_json,
+    positive_duration,
+    seconds,
+    warn_if_no_unit,
+    whole_number,
+)
 from giveway._cli.printing.comparison import print_comparison, print_conclusion
-from giveway._cli.printing.output import new_file, plain, print_json, protect_inputs, remark, warn
+from giveway._cli.printing.output import new_file, print_json, protect_inputs, remark, warn
+from giveway._cli.printing.progress import progress_bar
+from giveway._cli.printing.tuning import print_tuning
 from giveway._drivers.replay.defaults import JobOverrides
 from giveway._engine import BaselineName
 from giveway._protocol.errors import UserError, suggest
+from giveway._protocol.units import show_duration
 from giveway.whatif._comparison import MAX_JOBS_SIZED_BY_DEFAULT, Comparison, ComparisonOptions
-from giveway.whatif._inputs import fleet_for, read_policies
+from giveway.whatif._inputs import fleet_for, read_policies, read_policy_text
+from giveway.whatif._schedulers import DEFAULT_POLICY, ONLY_POLICY
+from giveway.whatif._tuning.policy_file import PolicyFile
+from giveway.whatif._tuning.tuner import Tuner
+from giveway.whatif._tuning.wording import describe_verdict, file_comment
 
 EXAMPLES = [
     "giveway simulate jobs.csv --nodes nodes.csv --policy policy.yaml",
     "giveway simulate jobs.csv --nodes 16x8 --tiers critical=10,experiment=40 --html what-if.html",
+    "giveway simulate jobs.csv --nodes nodes.csv --policy policy.yaml --tune better.yaml",
 ]
+
+_TUNE_FOR = 300
+_INTERRUPTED = 130
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -80,7 +100,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--sizing",
         action=BooleanOptionalAction,
         help=f"search for the smallest fleet (by default, only for {MAX_JOBS_SIZED_BY_DEFAULT:,} "
-        "jobs or fewer)",
+        "jobs or fewer, and not with --tune)",
+    )
+    add(
+        "--tune",
+        type=Path,
+        metavar="FILE",
+        help="search for a better policy than --policy, and write it to this new file",
+    )
+    add(
+        "--tune-for",
+        type=positive_duration,
+        metavar="TIME",
+        help=f"the longest that the search may take (default: {_TUNE_FOR // 60}m)",
     )
     add(
         "--compare-slurm",
@@ -100,45 +132,37 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    policy_files = arguments.policy or []
+    policy_files = list(dict.fromkeys(arguments.policy or [DEFAULT_POLICY]))
+    _check_options(arguments, policy_files)
     _check_output_files(arguments, [arguments.jobs, nodes_of(arguments), *policy_files])
-    policies = read_policies(policy_files)
-    is_single = bool(arguments.baseline or arguments.runs)
-    is_cut = arguments.until is not None
-    can_size = not (is_single or is_cut)
-    if is_single and len(policies) > 1:
-        raise UserError("--runs and --baseline replay one scheduler. Give one --policy at most.")
-    if arguments.sizing and not can_size:
-        raise UserError("--sizing cannot go with --runs, --baseline or --until. Drop one.")
-    if arguments.compare_slurm and is_single:
-        raise UserError("--runs and --baseline replay one scheduler. Give --baseline slurm.")
-    if arguments.today and is_single:
-        warn("--today is ignored, since --runs and --baseline replay one scheduler.")
+    start = None
+    if arguments.tune:
+        start = PolicyFile(read_policy_text(policy_files[0]), policy_files[0])
+    policies = {ONLY_POLICY: start.policy} if start else read_policies(policy_files)
 
     history = history_of(arguments.jobs, arguments)
     fleet = fleet_for(history, nodes_of(arguments))
-    console = Console(stderr=True)
-    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-    options = _comparison_options(arguments)
-    comparison = Comparison(history, fleet, policies, options, partial(_add_bar, progress))
+    comparison = Comparison(history, fleet, policies, _comparison_options(arguments))
+    tuner = Tuner(comparison.scenario, history.source, start) if start else None
     schedulers = comparison.names
-    if is_single:
+    if _is_single(arguments):
         schedulers = [arguments.baseline or schedulers[0]]
 
-    with new_file(arguments.runs) as run_log, new_file(arguments.html) as page:
-        with progress:
-            for scheduler in schedulers:
-                comparison.run(scheduler, run_log)
-        if not arguments.json:
-            # Sizing can take long, so there is something to read meanwhile.
-            print_comparison(comparison.report())
-            sys.stdout.flush()
-        if can_size:
-            for bar in progress.task_ids:
-                progress.remove_task(bar)
-            with progress:
-                comparison.find_smallest_fleets(arguments.sizing)
-        report = comparison.report()
+    with new_file(arguments.html) as page:
+        with new_file(arguments.tune) as tuned_policy:
+            with new_file(arguments.runs) as run_log, progress_bar() as show:
+                for scheduler in schedulers:
+                    comparison.run(scheduler, run_log, show)
+            if not arguments.json:
+                # The searches can take long, so there is something to read meanwhile.
+                print_comparison(comparison.report())
+                sys.stdout.flush()
+            if arguments.sizing or not (_is_partial(arguments) or tuner):
+                with progress_bar() as show:
+                    comparison.find_smallest_fleets(arguments.sizing, show)
+            report = comparison.report()
+            if tuner and tuned_policy:
+                tuned_policy.write(_tune(tuner, arguments.tune_for or _TUNE_FOR, report))
         if page:
             from giveway.whatif._page import render_page
 
@@ -148,16 +172,78 @@ def main(arguments: Namespace) -> int:
         print_json(report)
     else:
         print_conclusion(report)
-    if arguments.html:
-        remark(f"wrote {arguments.html}")
-    return 0
+        if tuner:
+            print_tuning(report["tuning"])
+        sys.stdout.flush()
+    for written in filter(None, (arguments.tune, arguments.html)):
+        remark(f"wrote {written}")
+    return _INTERRUPTED if tuner and tuner.is_interrupted else 0
+
+
+def _tune(tuner: Tuner, seconds: float, report: dict[str, Any]) -> str:
+    """Run the search, add its results to the report, and return the policy's text."""
+    remark(
+        f"searching for up to {show_duration(seconds)}. Ctrl-C ends the search with the best "
+        "policy so far, and again skips the check of that."
+    )
+    with _on_interrupt(tuner.interrupt):
+        with progress_bar(or_lines=True) as show:
+            report["tuning"] = msgspec.to_builtins(tuner.run(seconds, show))
+        report["summary"].append(describe_verdict(report["tuning"]))
+        return tuner.policy_text(file_comment(report))
+
+
+@contextlib.contextmanager
+def _on_interrupt(react: Callable[[], None]) -> Iterator[None]:
+    """Have Ctrl-C call a function. As an exception, it could strike anywhere, and lose the best."""
+    previous = signal.getsignal(signal.SIGINT)
+    if previous is not signal.SIG_IGN:  # A shell's background job is to ignore it.
+        signal.signal(signal.SIGINT, lambda *_: react())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _is_single(arguments: Namespace) -> bool:
+    """Say whether only one scheduler is to be replayed."""
+    return bool(arguments.baseline or arguments.runs)
+
+
+def _is_partial(arguments: Namespace) -> bool:
+    return _is_single(arguments) or arguments.until is not None
+
+
+def _check_options(arguments: Namespace, policy_files: Sequence[str]) -> None:
+    is_single = _is_single(arguments)
+    if is_single and len(policy_files) > 1:
+        raise UserError("--runs and --baseline replay one scheduler. Give one --policy at most.")
+    for search in ("sizing", "tune"):
+        if getattr(arguments, search) and _is_partial(arguments):
+            raise UserError(f"--{search} cannot go with --runs, --baseline or --until. Drop one.")
+    if arguments.tune and len(policy_files) > 1:
+        raise UserError("--tune starts from one policy. Give one --policy at most.")
+    if arguments.tune_for and not arguments.tune:
+        raise UserError("--tune-for is the time for --tune. Add --tune FILE.")
+    if arguments.compare_slurm and is_single:
+        raise UserError("--runs and --baseline replay one scheduler. Give --baseline slurm.")
+    if arguments.today and is_single:
+        warn("--today is ignored, since --runs and --baseline replay one scheduler.")
 
 
 def _check_output_files(arguments: Namespace, inputs: Sequence[str | None]) -> None:
-    protect_inputs(arguments.runs, inputs)
-    protect_inputs(arguments.html, inputs)
-    if arguments.runs and arguments.html and arguments.runs.resolve() == arguments.html.resolve():
-        raise UserError("--runs and --html name one file. Name two.")
+    outputs = {flag: path for flag in ("runs", "tune", "html") if (path := vars(arguments)[flag])}
+    for path in outputs.values():
+        protect_inputs(path, inputs)
+    for one, other in combinations(outputs, 2):
+        if outputs[one].resolve() == outputs[other].resolve():
+            raise UserError(f"--{one} and --{other} name one file. Name two.")
+    # "--tune policy.yaml" reads like an order to tune that file, which a server may be using.
+    if arguments.tune and os.path.isfile(arguments.tune) and os.path.getsize(arguments.tune):
+        raise UserError(
+            f"{arguments.tune} exists, and --tune names the file to write. Name a new one, and "
+            "give the policy to start from as --policy."
+        )
 
 
 def _comparison_options(arguments: Namespace) -> ComparisonOptions:
@@ -174,14 +260,6 @@ def _comparison_options(arguments: Namespace) -> ComparisonOptions:
         until=math.inf if arguments.until is None else arguments.until,
         compare_slurm=arguments.compare_slurm,
     )
-
-
-def _add_bar(progress: Progress, title: str, jobs: int) -> Callable[[], None]:
-    """Add a progress bar for one replay, and return the function that advances it by a job."""
-    if progress.disable:
-        return lambda: None
-    bar = progress.add_task(plain(title).replace("[", "("), total=jobs)  # Rich reads [ as markup.
-    return partial(progress.advance, bar)
 
 
 def _baseline(text: str) -> str:

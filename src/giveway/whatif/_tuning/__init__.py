@@ -1,0 +1,14 @@
+"""This package is `giveway simulate --tune`, which searches for a better policy on a history.
+
+    tuner           splits the history, searches the first part, and checks on the rest
+    search          tries changes, and keeps those whose gain is beyond chance
+    replays         runs policies on the variants of one part, side by side
+    changes         what a search may change, with guarantees
+    judging         says whether one policy's figures are better than another's
+    figures         replays a policy, and measures it, with guarantee_waits
+    parts           cuts a history in two, and makes variants of a part
+    policy_file     writes the changes into the user's file
+    report          the results, as --json has them, with wording
+
+docs/evaluating/tuning.md describes the method.
+"""

@@ -1,0 +1,233 @@
+"""These tests run `giveway simulate --tune` on histories whose best policy is known."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from giveway._policy.load import parse_policy
+from tests.processes import finish, start_giveway
+from tests.support import assert_refused, eventually, giveway
+from tests.whatif.tuning.histories import ROUND, SLOW_TO_PREEMPT, csv_of, rounds
+
+BUSY = csv_of(*rounds(range(15)))
+
+
+@pytest.fixture
+def tuned(tmp_path):
+    return tmp_path / "better.yaml"
+
+
+@pytest.fixture
+def words(file, tuned):
+    def of(history, policy=SLOW_TO_PREEMPT):
+        inputs = [file(history), "--nodes=1x8", "--policy", file(policy, "policy.yaml")]
+        return ["simulate", *inputs, "--tune", str(tuned)]
+
+    return of
+
+
+@pytest.fixture
+def tune(words, tuned):
+    def run(*inputs):
+        tuned.unlink(missing_ok=True)
+        done = giveway(*words(*inputs), "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)["tuning"]
+
+    return run
+
+
+def comment_of(path):
+    lines = path.read_text().partition("\n\n")[0].splitlines()
+    return " ".join(line.removeprefix("#").strip() for line in lines)
+
+
+def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned):
+    done = giveway(*words(BUSY))
+
+    assert done.returncode == 0, done.stderr
+    assert tuned.read_text().partition("\n\n")[2] == SLOW_TO_PREEMPT.replace("1h", "1m")
+    for said in (done.stdout, comment_of(tuned)):
+        assert "chose 1 change to your policy, and the gain held" in said
+        assert "- preemption.min_runtime: 1m (was 1h)" in said
+        assert "A new run is safe from most preemption for 1m. Over 6 variants" in said
+    assert "mean delay  work redone" in done.stdout
+    assert giveway("check", tuned).returncode == 0
+
+
+def test_the_rest_of_the_history_gives_the_verdict_and_has_no_part_in_the_choice(tune, tuned):
+    first = list(rounds(range(9)))
+    spanning = f"other,experiment,{9 * ROUND - 60},{{}},1,never"
+    greedy = (f"other,standard,{number * ROUND // 4},600,8,never" for number in range(36, 60))
+
+    alike = tune(csv_of(*first, spanning.format(61), *rounds(range(9, 15))))
+    unlike = tune(csv_of(*first, spanning.format(500), *greedy))
+
+    assert (alike["verdict"], unlike["verdict"]) == ("held", "did-not-hold")
+    # The short jobs wait 30 s for the save. The experiment saves, waits 60 s, and restarts.
+    assert alike["check"]["mean_delays_s"][0][1] == pytest.approx((18 * 30 + 6 * 120) / 25, abs=1)
+    for key in ("changes", "rejected", "trade_off", "first_part", "replays"):
+        assert alike[key] == unlike[key]
+    assert "did not hold, so keep your own" in comment_of(tuned)
+
+
+def test_it_says_so_if_the_policy_is_the_best_already(tune, tuned):
+    best = SLOW_TO_PREEMPT.replace("1h", "1m")
+
+    tuning = tune(BUSY, best)
+
+    assert (tuning["verdict"], tuning["ended_by"]) == ("nothing-better", "finished")
+    assert (tuning["changes"], tuning["check"]) == ([], None)
+    assert tuned.read_text().partition("\n\n")[2] == best
+    assert "found no policy that is clearly better" in comment_of(tuned)
+
+
+def test_a_gain_from_one_burst_is_not_taken(tune):
+    calm = rounds(range(1, 15), short_jobs_after=4000)
+
+    tuning = tune(csv_of(*rounds([0]), *calm))
+
+    assert tuning["verdict"] == "nothing-better"
+    assert {each["gain"] for each in tuning["rejected"]} == {"one-window"}
+
+
+def test_a_mean_is_not_bought_with_the_wait_for_a_guarantee(tune):
+    small = [f"guest,standard,{n * 1200},1000,2,on-notice" for n in range(30) for _ in range(4)]
+    large = [f"owner,standard,{n * 4900 + 400},600,8,on-notice" for n in range(7)]
+
+    tuning = tune(csv_of(*small, *large), "teams: {owner: {guarantee: 8}}")
+
+    [start] = (point for point in tuning["trade_off"] if not point["changes"])
+    quickest = min(tuning["trade_off"], key=lambda point: point["mean_delay_s"])
+    assert quickest["mean_delay_s"] < 0.9 * start["mean_delay_s"]
+    assert "guarantee_wait_mean_s" in quickest["worse"]
+    assert tuning["verdict"] == "nothing-better"
+
+
+def test_when_time_runs_out_it_says_so_and_writes_a_policy(file, tuned):
+    done = giveway("simulate", file(BUSY), "--nodes=1x8", "--tune", tuned, "--tune-for=0.001s")
+
+    assert "a longer --tune-for may find more" in done.stdout
+    assert parse_policy(tuned.read_text()) == parse_policy("")
+
+
+def hanging(condition):
+    """Return a patch by which some replays run until they are abandoned, on two cores."""
+    return f"""
+import os, sys, time
+from giveway.whatif._tuning import replays, tuner
+
+def replay(part, task, on_finished, real=replays._replay):
+    if {condition}:
+        os.write(2, b"hanging\\n")
+        while True:
+            on_finished()
+            time.sleep(0.01)
+    return real(part, task, on_finished)
+
+replays._replay = replay
+tuner.usable_cores = lambda: 2
+"""
+
+
+SECOND_CHANGE = "len(task.candidate) == 2"
+THE_CHECK = "part.jobs[0].record.submit"
+
+
+@contextlib.contextmanager
+def started(words, patch):
+    pipe = subprocess.PIPE
+    process = start_giveway([*words, "--json"], patch=patch, stdout=pipe, stderr=pipe)
+    try:
+        yield process
+    finally:
+        process.kill()
+
+
+def hung_workers(process):
+    for _ in range(2):
+        assert "hanging\n" in iter(process.stderr.readline, "")
+    workers = psutil.Process(process.pid).children(recursive=True)
+    assert len(workers) == 2
+    return workers
+
+
+def press_ctrl_c(process):
+    """A terminal signals every process of the command."""
+    workers = hung_workers(process)
+    for each in (*workers, process):
+        each.send_signal(signal.SIGINT)
+    return workers
+
+
+@pytest.mark.parametrize(("presses", "verdict"), [(1, "held"), (2, "unchecked")])
+def test_ctrl_c_keeps_the_best_so_far_and_leaves_no_process(words, tuned, presses, verdict):
+    patch = hanging(SECOND_CHANGE if presses == 1 else f"{SECOND_CHANGE} or {THE_CHECK}")
+    with started(words(BUSY), patch) as process:
+        workers = [worker for _ in range(presses) for worker in press_ctrl_c(process)]
+        done = finish(process)
+
+    tuning = json.loads(done.stdout)["tuning"]
+    assert (done.returncode, tuning["ended_by"], tuning["verdict"]) == (130, "interrupt", verdict)
+    assert "Traceback" not in done.stderr
+    assert parse_policy(tuned.read_text()).preemption.min_runtime == 60
+    assert not any(worker.is_running() for worker in workers)
+
+
+def has_ended(worker):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return worker.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_workers_end_when_the_command_is_killed(words):
+    with started(words(BUSY), hanging(True)) as process:
+        workers = hung_workers(process)
+        process.kill()
+        finish(process)
+
+    eventually(lambda: all(map(has_ended, workers)))
+
+
+def test_a_worker_that_is_killed_ends_the_command_with_the_cause(words, tuned):
+    with started(words(BUSY), hanging(True)) as process:
+        victim, other = hung_workers(process)
+        victim.kill()
+        done = finish(process)
+
+    assert (done.returncode, has_ended(other)) == (2, True)
+    assert "was killed, perhaps for lack of memory" in done.stderr
+    assert list(tuned.parent.glob("better*")) == []
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("--policy policy.yaml --tune policy.yaml", "is read, and would be overwritten"),
+        ("--tune history", "is read, and would be overwritten"),
+        ("--tune policy.yaml", "give the policy to start from as --policy"),
+        ("--tune new --html new", "--tune and --html name one file"),
+        ("--tune new --until 5", "--tune cannot go with"),
+        ("--tune new --policy policy.yaml --policy default", "starts from one policy"),
+        ("--tune-for 1m", "Add --tune FILE"),
+        ("--tune missing/new", "cannot write missing/new"),
+    ],
+)
+def test_what_it_could_not_use_is_refused_before_any_replay(words, tmp_path, more, said):
+    words(BUSY)
+
+    done = giveway("simulate", "history", "--nodes=1x8", *more.split(), cwd=tmp_path)
+
+    assert_refused(done, said)
+    assert (done.stdout, sorted(os.listdir(tmp_path))) == ("", ["history", "policy.yaml"])
+    assert (tmp_path / "policy.yaml").read_text() == SLOW_TO_PREEMPT
+
+
+@pytest.mark.parametrize("rows", [list(rounds(range(5))), list(rounds([0], 0)) * 50])
+def test_a_history_that_has_no_two_parts_is_refused(words, rows):
+    assert_refused(giveway(*words(csv_of(*rows))), "is too short for --tune")
