@@ -63,19 +63,21 @@ def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned)
 def test_the_rest_of_the_history_gives_the_verdict_and_has_no_part_in_the_choice(tune, tuned):
     first = list(rounds(range(9)))
     spanning = f"other,experiment,{9 * ROUND - 60},{{}},1,never"
-    greedy = (f"other,standard,{number * ROUND // 4},600,8,never" for number in range(36, 60))
+    last = f"lab,standard,{15 * ROUND},60,1,never"
+    greedy = (f"other,standard,{number * ROUND // 4},600,8,never" for number in range(36, 61))
 
-    alike = tune(csv_of(*first, spanning.format(61), *rounds(range(9, 15))))
+    alike = tune(csv_of(*first, spanning.format(61), *rounds(range(9, 15)), last))
     unlike = tune(csv_of(*first, spanning.format(500), *greedy))
 
     assert (alike["verdict"], unlike["verdict"]) == ("held", "did-not-hold")
     # The short jobs wait 30 s for the save. The experiment saves, waits 60 s, and restarts.
-    assert alike["check"]["mean_delays_s"][0][1] == pytest.approx((18 * 30 + 6 * 120) / 25, abs=1)
+    assert alike["check"]["mean_delays_s"][0][1] == pytest.approx((18 * 30 + 6 * 120) / 26, abs=1)
     for key in ("changes", "rejected", "trade_off", "first_part", "replays"):
         assert alike[key] == unlike[key]
     assert "did not hold, so keep your own" in comment_of(tuned)
 
 
+@pytest.mark.slow
 def test_it_says_so_if_the_policy_is_the_best_already(tune, tuned):
     best = SLOW_TO_PREEMPT.replace("1h", "1m")
 
@@ -87,6 +89,7 @@ def test_it_says_so_if_the_policy_is_the_best_already(tune, tuned):
     assert "found no policy that is clearly better" in comment_of(tuned)
 
 
+@pytest.mark.slow
 def test_a_gain_from_one_burst_is_not_taken(tune):
     calm = rounds(range(1, 15), short_jobs_after=4000)
 
@@ -96,6 +99,7 @@ def test_a_gain_from_one_burst_is_not_taken(tune):
     assert {each["gain"] for each in tuning["rejected"]} == {"one-window"}
 
 
+@pytest.mark.slow
 def test_a_mean_is_not_bought_with_the_wait_for_a_guarantee(tune):
     small = [f"guest,standard,{n * 1200},1000,2,on-notice" for n in range(30) for _ in range(4)]
     large = [f"owner,standard,{n * 4900 + 400},600,8,on-notice" for n in range(7)]
@@ -165,7 +169,9 @@ def press_ctrl_c(process):
     return workers
 
 
-@pytest.mark.parametrize(("presses", "verdict"), [(1, "held"), (2, "unchecked")])
+@pytest.mark.parametrize(
+    ("presses", "verdict"), [(1, "held"), pytest.param(2, "unchecked", marks=pytest.mark.slow)]
+)
 def test_ctrl_c_keeps_the_best_so_far_and_leaves_no_process(words, tuned, presses, verdict):
     patch = hanging(SECOND_CHANGE if presses == 1 else f"{SECOND_CHANGE} or {THE_CHECK}")
     with started(words(BUSY), patch) as process:

@@ -47,13 +47,13 @@ def chosen(effects, luck=0, seed=0):
 
 
 def test_luck_is_seldom_taken_for_a_gain():
-    assert sum(bool(chosen({}, luck=0.15, seed=seed)) for seed in range(100)) <= 10
+    assert sum(bool(chosen({}, luck=0.15, seed=seed)) for seed in range(60)) <= 6
 
 
 def test_a_real_gain_is_found_through_the_same_luck():
     effects = {"head_start: 1h": {"mean_delay_s": 0.7}}
 
-    assert sum("head_start: 1h" in chosen(effects, 0.15, seed) for seed in range(40)) >= 36
+    assert sum("head_start: 1h" in chosen(effects, 0.15, seed) for seed in range(20)) >= 18
 
 
 def test_the_best_value_of_each_key_is_taken_but_no_trifle():

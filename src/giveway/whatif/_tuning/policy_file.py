@@ -1,15 +1,14 @@
 """This module writes a search's changes into a copy of the user's policy file."""
 
-import copy
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.anchor import Anchor
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import Comment, CommentedMap, Format
 from ruamel.yaml.error import YAMLError
 
 from giveway._policy.document import normalise_key
@@ -19,6 +18,8 @@ from giveway.whatif._tuning.changes import Change, Edit, edits_of, with_changes
 
 _LINE_WIDTH = 100
 _NEVER_WRAP = 1 << 20
+_PREAMBLE = re.compile(r"(?:(?:---)?[ \t]*+(?:#.*)?\n)*+")
+"""The library drops the comments before `---`, and those of a file that has nothing else."""
 
 
 class PolicyFile:
@@ -60,33 +61,27 @@ def _comment(paragraphs: Iterable[str]) -> str:
 
 
 def _edited(text: str, edits: Sequence[Edit]) -> str:
+    if not text.endswith("\n"):
+        text += "\n"
+    body = _PREAMBLE.sub("", text, count=1)
     if not edits:
-        is_blank = all(line.lstrip()[:1] in ("", "#") for line in text.splitlines())
         # A server takes a file with nothing in it for one that is still being written.
-        return _ending_a_line(text) + ("{}\n" if is_blank else "")
+        return text if body else f"{text}{{}}\n"
 
     yaml = YAML()
     yaml.preserve_quotes = True
     yaml.width = _NEVER_WRAP
     yaml.indent(mapping=2, sequence=4, offset=2)
     with warnings.catch_warnings(action="ignore"):
-        documents = [each for each in yaml.load_all(with_plain_spaces(text)) if each is not None]
-    output = io.StringIO()
-    if documents:
-        document = documents[0]
-    else:
-        document = CommentedMap()
-        output.write(_ending_a_line(text))  # The library keeps no comment of an empty document.
+        documents = [each for each in yaml.load_all(with_plain_spaces(body)) if each is not None]
+    document = documents[0] if documents else CommentedMap()
     if not document:
         document.fa.set_block_style()
     for edit in edits:
         _make_edit(document, edit)
+    output = io.StringIO()
     yaml.dump(document, output)
-    return output.getvalue()
-
-
-def _ending_a_line(text: str) -> str:
-    return text if text[-1:] in ("", "\n") else f"{text}\n"
+    return text.removesuffix(body) + output.getvalue()
 
 
 def _make_edit(document: CommentedMap, edit: Edit) -> None:
@@ -99,7 +94,7 @@ def _make_edit(document: CommentedMap, edit: Edit) -> None:
             section = CommentedMap()
             if is_team:
                 section.fa.set_flow_style()
-        else:
+        elif section.anchor.value:
             # An alias elsewhere may stand for this section, and must keep its meaning.
             section = _own_copy(section)
         mapping[key] = section
@@ -112,11 +107,10 @@ def _make_edit(document: CommentedMap, edit: Edit) -> None:
 
 
 def _own_copy(section: CommentedMap) -> CommentedMap:
-    own = CommentedMap(section.non_merged_items())
-    section.copy_attributes(own)
-    setattr(own, Anchor.attrib, Anchor())
-    if section.merge:
-        own.add_yaml_merge(copy.copy(section.merge))
+    own = CommentedMap(section.items())
+    for kept in (Comment.attrib, Format.attrib):
+        if hasattr(section, kept):
+            setattr(own, kept, getattr(section, kept))
     return own
 
 
