@@ -173,7 +173,7 @@ class Comparison:
     @property
     def scenario(self) -> Scenario:
         """The jobs and the fleet, under the first policy."""
-        return self._first_scenario
+        return self._scenarios[self.names[0]]
 
     def run(self, name: str, log: TextIO | None = None, show: ShowProgress = no_progress) -> None:
         """Replay one scheduler on the whole fleet, and write its run log if a file is given."""

@@ -22,7 +22,7 @@ preemption:
 def rounds(numbers, short_jobs_after=180):
     """Yield an experiment that saves, and then short jobs that need its GPUs.
 
-    Coming 3 minutes after it, they start at once only if min_runtime is 1m.
+    They come 3 minutes after it, so a long min_runtime makes them wait for all of it.
     """
     for number in numbers:
         yield f"lab,experiment,{number * ROUND},3000,8,on-notice"

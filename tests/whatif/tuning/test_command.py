@@ -9,6 +9,7 @@ import subprocess
 import psutil
 import pytest
 
+from giveway import whatif
 from giveway._policy.load import parse_policy
 from tests.processes import finish, start_giveway
 from tests.support import assert_refused, eventually, giveway
@@ -60,21 +61,25 @@ def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned)
     assert giveway("check", tuned).returncode == 0
 
 
-def test_the_rest_of_the_history_gives_the_verdict_and_has_no_part_in_the_choice(tune, tuned):
+def test_the_rest_of_the_history_gives_the_verdict_and_has_no_part_in_the_choice(tune, tuned, file):
     first = list(rounds(range(9)))
     spanning = f"other,experiment,{9 * ROUND - 60},{{}},1,never"
     last = f"lab,standard,{15 * ROUND},60,1,never"
     greedy = (f"other,standard,{number * ROUND // 4},600,8,never" for number in range(36, 61))
 
-    alike = tune(csv_of(*first, spanning.format(61), *rounds(range(9, 15)), last))
+    rest = [*rounds(range(9, 15)), last]
+
     unlike = tune(csv_of(*first, spanning.format(500), *greedy))
+    warning = comment_of(tuned)
+    alike = tune(csv_of(*first, spanning.format(61), *rest))
 
     assert (alike["verdict"], unlike["verdict"]) == ("held", "did-not-hold")
-    # The short jobs wait 30 s for the save. The experiment saves, waits 60 s, and restarts.
-    assert alike["check"]["mean_delays_s"][0][1] == pytest.approx((18 * 30 + 6 * 120) / 26, abs=1)
+    left_over = f"other,experiment,{9 * ROUND},1,1,never"
+    alone = whatif.simulate(file(csv_of(left_over, *rest)), nodes="1x8", policies=tuned)
+    assert alike["check"]["mean_delays_s"][0][1] == alone["results"][0]["delay_s"]["mean"]
     for key in ("changes", "rejected", "trade_off", "first_part", "replays"):
         assert alike[key] == unlike[key]
-    assert "did not hold, so keep your own" in comment_of(tuned)
+    assert "did not hold, so keep your own" in warning
 
 
 @pytest.mark.slow

@@ -2,7 +2,9 @@
 
 import pytest
 
+from giveway._model.use import Stretch
 from giveway._policy.load import parse_policy
+from giveway._sources.records import MeasuredUse
 from giveway.whatif._tuning.changes import changes_of_settings
 from giveway.whatif._tuning.figures import score_of
 from giveway.whatif._tuning.guarantees import changes_of_guarantees
@@ -25,6 +27,17 @@ def test_the_first_part_has_only_what_had_happened_by_the_cut(file):
     assert (times(first, "running"), times(rest, "running")) == ([(0, 2400)], [(3400, 2600)])
     assert (times(first, "waiting"), times(rest, "waiting")) == ([], [(3400, 50)])
     assert (len(first.jobs), len(rest.jobs)) == (35, 26)
+
+
+def test_measured_use_is_cut_with_its_job(file):
+    rows = (f"lab,standard,{n * 100},{5000 if n == 0 else 10},1,never" for n in range(60))
+    scenario = scenario_of(file(csv_of(*rows)))
+    scenario.jobs[0].record.use = MeasuredUse.of([Stretch(0, 4000, 90), Stretch(4000, 5000, 0)])
+
+    first, rest, _ = cut_in_two(scenario, "history")
+
+    assert first.jobs[0].record.use.stretches == ((0, 3600, 90),)
+    assert rest.jobs[0].record.use.stretches == ((0, 400, 90), (400, 1400, 0))
 
 
 def test_a_variant_keeps_a_users_burst_and_each_jobs_limit_and_time_to_its_deadline(file):

@@ -43,7 +43,7 @@ def _waits(sim: SimJob) -> Iterator[tuple[float, float]]:
     for run in sim.runs:
         if since < run.start < math.inf:
             yield since, run.start
-        since = run.end
+        since = run.back_at or run.end
 
 
 def _longest_within(held: StepFunction, room: float, since: float, until: float) -> float:

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from giveway._drivers.replay.outcome import actual_runs
 from giveway._drivers.replay.scenario import Scenario, TraceJob
+from giveway._model.use import excerpt
 from giveway._protocol.errors import UserError
+from giveway._sources.records import MeasuredUse
 
 _FIRST_PART = 0.6
 """The fraction of the jobs that the search sees."""
@@ -42,9 +44,9 @@ def cut_in_two(scenario: Scenario, source: str) -> Parts:
             continue
         done = min(record.duration, sum(max(0, min(end, cut_at) - start) for start, end in runs))
         if done:
-            first.append(_retimed(traced, record.submit, done))
+            first.append(_piece(traced, record.submit, 0, done))
         if done < record.duration:
-            rest.append(_retimed(traced, cut_at, record.duration - done))
+            rest.append(_piece(traced, cut_at, done, record.duration))
     if min(len(first), len(rest)) < _MIN_JOBS_IN_A_PART:
         raise UserError(
             f"{source} is too short for --tune, which needs {_MIN_JOBS_IN_A_PART} jobs that ran "
@@ -73,12 +75,25 @@ def variant_of(part: Scenario, number: int) -> Scenario:
     for traced, stretch in zip(part.jobs, stretches, strict=True):
         record = traced.record
         shift = shift_by_user[traced.job.team, traced.job.user]
-        duration = record.duration + int(record.duration * stretch)
+        # A job with measured use keeps its length, since time that is added would count as work.
+        duration = record.duration + (0 if record.use else int(record.duration * stretch))
         if record.time_limit and not record.work_past_limit:
             duration = min(duration, record.time_limit)
         jobs.append(_retimed(traced, record.submit + shift, duration, deadline_shift=shift))
     jobs.sort(key=lambda traced: traced.record.submit)
     return part._replace(jobs=jobs)
+
+
+def _piece(traced: TraceJob, submit: float, since: float, until: float) -> TraceJob:
+    """Return the job that does what another did between two moments of its running time."""
+    piece = _retimed(traced, submit, until - since)
+    if use := traced.record.use:
+        stretches = excerpt(use.stretches, since, until, to=0)
+        is_last = until == traced.record.duration
+        piece.record.use = MeasuredUse.of(
+            stretches, step=use.step, ends_in_reclaim=use.ends_in_reclaim and is_last
+        )
+    return piece
 
 
 def _retimed(
