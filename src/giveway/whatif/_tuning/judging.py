@@ -11,8 +11,10 @@ from giveway.whatif._tuning.figures import Figures, Score, mean_figures
 
 _MIN_GAIN = 0.03
 _MIN_GAIN_SECONDS = 5
-_STANDARD_ERRORS = 2.6
-"""By Student's t, the mean of six variants lies this far above the truth one time in forty."""
+ERRORS_IN_ONE_TEST = 2.6
+"""By Student's t, a mean of six lies so many standard errors above the truth one time in forty."""
+ERRORS_IN_A_SEARCH = 3.4
+"""That is one time in a hundred, since a search gives luck up to nine chances for each change."""
 
 
 class Allowance(NamedTuple):
@@ -66,13 +68,13 @@ def is_worth_having(before: Figures, after: Figures) -> bool:
     return saved >= max(before.mean_delay_s * _MIN_GAIN, _MIN_GAIN_SECONDS)
 
 
-def gain_between(before: Sequence[Score], after: Sequence[Score]) -> Gain:
+def gain_between(before: Sequence[Score], after: Sequence[Score], standard_errors: float) -> Gain:
     """Judge two policies by their scores on the same variants, of which there must be several."""
     if not is_worth_having(mean_figures(before), mean_figures(after)):
         return Gain.NONE
     pairs = list(zip(before, after, strict=True))
     saved = np.array([old.figures.mean_delay_s - new.figures.mean_delay_s for old, new in pairs])
-    if saved.mean() < _STANDARD_ERRORS * saved.std(ddof=1) / math.sqrt(len(saved)):
+    if saved.mean() < standard_errors * saved.std(ddof=1) / math.sqrt(len(saved)):
         return Gain.CHANCE
     by_window = np.sum(
         [np.subtract(old.delay_by_window, new.delay_by_window) for old, new in pairs], axis=0

@@ -61,7 +61,7 @@ def _comment(paragraphs: Iterable[str]) -> str:
 
 
 def _edited(text: str, edits: Sequence[Edit]) -> str:
-    if not text.endswith("\n"):
+    if text and not text.endswith("\n"):
         text += "\n"
     body = _PREAMBLE.sub("", text, count=1)
     if not edits:

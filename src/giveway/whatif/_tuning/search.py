@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 from giveway.whatif._tuning.changes import Candidate, Change
 from giveway.whatif._tuning.figures import Figures, mean_figures
-from giveway.whatif._tuning.judging import Gain, gain_between, is_worth_having, worse_figures
+from giveway.whatif._tuning.judging import (
+    ERRORS_IN_A_SEARCH,
+    Gain,
+    gain_between,
+    is_worth_having,
+    worse_figures,
+)
 from giveway.whatif._tuning.replays import Replays
 
 START: Candidate = ()
@@ -115,7 +121,7 @@ class Search:
                 len(variants),
                 before=mean_figures(best),
                 after=mean_figures(own),
-                gain=gain_between(best, own),
+                gain=gain_between(best, own, ERRORS_IN_A_SEARCH),
                 worse=worse_figures(mean_figures(start), mean_figures(own)),
             )
             if proof.worse or proof.gain is not Gain.CHANCE:

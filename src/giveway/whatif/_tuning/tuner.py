@@ -11,7 +11,7 @@ from giveway.whatif._pool import ShowProgress, no_progress, usable_cores
 from giveway.whatif._tuning.changes import Candidate, changes_of_settings
 from giveway.whatif._tuning.figures import Score, mean_figures
 from giveway.whatif._tuning.guarantees import changes_of_guarantees, names_models
-from giveway.whatif._tuning.judging import Gain, gain_between, worse_figures
+from giveway.whatif._tuning.judging import ERRORS_IN_ONE_TEST, Gain, gain_between, worse_figures
 from giveway.whatif._tuning.parts import cut_in_two
 from giveway.whatif._tuning.policy_file import PolicyFile
 from giveway.whatif._tuning.replays import Replays
@@ -110,7 +110,7 @@ class Tuner:
             variants=len(_CHECK_VARIANTS),
             before=mean_figures(before),
             after=mean_figures(after),
-            gain=gain_between(before, after),
+            gain=gain_between(before, after, ERRORS_IN_ONE_TEST),
             worse=worse_figures(mean_figures(before), mean_figures(after)),
             mean_delays_s=[
                 (round(old.figures.mean_delay_s, 1), round(new.figures.mean_delay_s, 1))
