@@ -81,7 +81,8 @@ def test_an_idle_pod_is_warned_then_reclaimed_and_the_others_are_kept(
     assert (found["reclaims"], found["runs"]) == (1, 9)
     assert 0 < found["used_hours"] < found["measured_hours"] < found["held_hours"]
     assert "word" not in cluster.schedulers[0].log + cluster.giveway("status")
-    past = {each.id: each for each in read_history(str(cluster.folder / "ledger.db")).records}
+    records = read_history(str(cluster.folder / "cluster-ledger.db")).records
+    past = {record.id: record for record in records}
     assert (past[idle.id].use.ends_in_reclaim, past[idle.id].use.stretches[-1].peak) == (True, 2)
     assert (past[serving.id].metadata.serving, past[foreign.id].use) == (True, None)
 
