@@ -36,16 +36,21 @@ def test_the_audit_and_the_histories(reader, pod, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [pytest.param("README", marks=pytest.mark.slow), "kubernetes/shadow-mode"]
+    "page", [pytest.param("README", marks=pytest.mark.slow), "evaluating/shadow-mode"]
 )
 def test_shadow_mode(reader, pod, cluster, page):
     reader.file("policy.yaml").write_text("")
     waiting = cluster.submit("waiting", schedulerName="other")
     with reader.file("log").open("w") as log:
-        reader.start(block(page, "--shadow"), stdout=log)
+        reader.start(block(page, "--kubernetes --shadow"), stdout=log)
 
     read = reader.file("log").read_text
     eventually(lambda: f"would start {waiting.id}" in read(), read)
+    if page != "README":
+        reports = block(page, "report --shadow")
+        eventually(lambda: "Shadow mode on" in reader.types("giveway report --shadow || true"))
+        assert '"shadow": true' in reader.types(reports)
+        assert "<html" in reader.file("shadow.html").read_text()
 
 
 def test_seeing_what_it_does(reader, pod, cluster):

@@ -45,6 +45,7 @@ class Home:
     default_policy = _File("policy.yaml")
     accepted_policy = _File("accepted-policy.json")
     shared_marker = _File(_SHARED_MARKER)
+    status_file = _File("status.json")
     jobs = _File("jobs")
 
     def __init__(self, folder: str | Path) -> None:

@@ -9,6 +9,9 @@ printer shows what is there and need not ask where it came from.
 
 from typing import Any, NotRequired, Required, TypedDict
 
+from giveway._protocol.errors import UserError
+from giveway._protocol.units import show_duration
+
 Quota = float | dict[str, float] | None
 """An amount of GPUs, or an amount for each model. None means that the policy sets none."""
 
@@ -217,6 +220,8 @@ class JobStory(JobStatus, total=False):
     outlook: StartEstimateStatus | None
     now: float
     periods: list[PeriodStatus]
+    shadow: bool
+    """This is there, and true, if its decisions were not carried out."""
     runs: list[RunStatus]
     retries: int
     """How many times it has been tried again after failing."""
@@ -426,6 +431,9 @@ class ServerStatus(TypedDict, total=False):
     leader: str | None
     dashboard: str | None
 
+    shadow: bool
+    """This is there, and true, if Giveway only says what it would do."""
+
     cluster: str
     """Slurm reports its ClusterName, and `nodes`."""
 
@@ -490,3 +498,22 @@ class DrainResult(TypedDict):
     """Whole sentences on what follows from a new drain, where the usual ones do not hold."""
     gpus: NotRequired[list[GpuStatus]]
     """One machine lists each of its GPUs."""
+
+
+class StatusFile(TypedDict):
+    """A status file is how a server that commands cannot ask tells them what only it knows.
+
+    `serve --slurm` keeps one, and so does shadow mode on Kubernetes. Each adds keys of its own.
+    """
+
+    version: str
+    host: str
+    written_at: float
+    stale_at: float
+    """If the file has not been written again by then, the server has stopped."""
+
+
+def require_current(found: StatusFile, now: float) -> None:
+    if now > found["stale_at"]:
+        silence = show_duration(now - found["written_at"])
+        raise UserError(f"the server on {found['host']} has been silent for {silence}.")

@@ -14,7 +14,7 @@ from giveway._protocol.errors import UserError
 from giveway._service.clock import Clock
 from giveway._service.fleet_meter import FleetMeter
 from giveway._service.meter import Meter
-from giveway._service.usage_report import PRICES, month_start
+from giveway._service.usage_report import PRICES, SHADOW_PRICES, month_start
 from giveway._service.worker_thread import WorkerThread
 from giveway._store.ledger import pruning, reading, writing
 from giveway._store.ledger.connection import Ledger
@@ -79,6 +79,8 @@ class LedgerWriter:
         """Whether the meter holds something that a crash could still undo."""
         self.enforces_budgets = True
         """Whether a spent budget keeps its team from borrowing."""
+        self.is_shadow = False
+        """Whether it must leave alone what a real scheduler keeps in the same ledger."""
         self._worker = WorkerThread("ledger")
         self._write_lock = asyncio.Lock()
         self._month: _MonthTotals | None = None
@@ -149,7 +151,7 @@ class LedgerWriter:
             prices = [policy.prices, policy.currency]
             batch = self.meter.take(self._source, now, everything=everything)
             batch.is_complete = everything and self.written_at is None
-            batch.key_values = {PRICES: prices}
+            batch.key_values = {SHADOW_PRICES if self.is_shadow else PRICES: prices}
             has_rows = batch.intervals or batch.decisions or batch.deadlines or batch.reserved
             has_sizes = everything and self._fleet_meter.add_to(batch, now)
             has_changes = has_rows or has_sizes or prices != self._written_prices
@@ -182,10 +184,14 @@ class LedgerWriter:
         if self.problem or time.monotonic() < self._prune_at:
             return
         days = self._engine.policy.retention
+
+        def prune(ledger: Ledger) -> bool:
+            if self.is_shadow and reading.get_value(ledger, PRICES):
+                return False  # A real scheduler has written here, and its retention holds.
+            return pruning.prune(ledger, days.ledger, days.decisions)
+
         try:
-            has_more = await self.ask(
-                lambda ledger: pruning.prune(ledger, days.ledger, days.decisions)
-            )
+            has_more = await self.ask(prune)
         except UserError as error:
             log.warning("old records stay for now: %s", error)
             has_more = False
@@ -232,6 +238,7 @@ class LedgerWriter:
 
     async def is_news(self, name: str) -> bool:
         """Set a mark, and say whether no server had. In an outage, it is better to speak twice."""
+        name = f"shadow {name}" if self.is_shadow else name
         with contextlib.suppress(UserError):
             return bool(self.problem) or await self.ask(partial(writing.mark_once, name=name))
         return True

@@ -102,6 +102,8 @@ class DriverInfo(NamedTuple):
     """Whether the engine's number of a job's device is that of the very card."""
     other_forecast: Callable[[float], Awaitable[FleetForecast]] | None = None
     """What the scheduler that starts the jobs expects up to a moment, if the engine does not."""
+    is_shadow: bool = False
+    """Whether the engine's decisions are only pretended."""
 
 
 class Monitoring:
@@ -124,11 +126,14 @@ class Monitoring:
         self.ledger_writer = LedgerWriter(
             Ledger(sinks.database), source, engine, clock, send_events, self.announce
         )
+        self.ledger_writer.is_shadow = driver_info.is_shadow
         self.job_source = JobSource(engine, clock, driver_info.job_name)
         """Where the dashboard reads jobs. A driver replaces it before the dashboard starts."""
         self.webhook = Webhook(sinks.webhook) if sinks.webhook else None
         self.decision_counts: Counter[tuple[str, str]] = Counter()
         """How many decisions there have been, by action and kind of reason."""
+        self.gpus_under_verdict: Counter[str] = Counter()
+        """In shadow mode, the thousandths of a GPU that each kind of verdict is about now."""
         self.has_telemetry = True
         """Whether anything measures how busy the GPUs are."""
         self.telemetry_problem: str | None = None
@@ -150,7 +155,8 @@ class Monitoring:
         while True:
             began = time.monotonic()
             self.bookings = self.engine.bookings()
-            self.ledger_writer.meter.reserved.look_at(self.bookings, self.clock.now())
+            if not self.driver_info.is_shadow:  # No team is charged for a pretended reservation.
+                self.ledger_writer.meter.reserved.look_at(self.bookings, self.clock.now())
             worked = time.monotonic() - began
             await asyncio.sleep(max(_LOOK_AT_CALENDAR_EVERY, worked * _PAUSE_PER_SECOND_OF_WORK))
 
@@ -213,6 +219,12 @@ class Monitoring:
     def set_utilisation(self, by_job: dict[str, float]) -> None:
         self._utilisation = by_job
         self._measured_at = self.clock.now()
+
+    @property
+    def is_measuring(self) -> bool:
+        """Whether the use of any job's GPUs is known at present, or else there is none to know."""
+        is_current = self.clock.now() - self._measured_at < _UTILISATION_IS_CURRENT_FOR
+        return is_current and bool(self._utilisation or not self.telemetry_problem)
 
     @property
     def utilisation(self) -> dict[str, float]:

@@ -1,12 +1,13 @@
 """This module makes the parts of a status report that all live drivers share. Keys are public."""
 
+from collections.abc import Iterable
 from typing import Any, overload
 
 from giveway._engine import Engine, JobView
 from giveway._model.calendar import BookingView
 from giveway._model.mig_changes import MigStep
 from giveway._model.reasons import Booked, Exited, LayoutStays, Preempted, Reason
-from giveway._model.resources import ALL_MODELS, WHOLE, Amounts
+from giveway._model.resources import ALL_MODELS, WHOLE, Amounts, Binding, Node
 from giveway._protocol.periods import WHO_STAYS, some_jobs
 from giveway._protocol.status import (
     BookingStatus,
@@ -193,3 +194,11 @@ def calendar_warnings(calendar: list[BookingStatus]) -> list[str]:
             lack = "1 GPU" if missing == 1 else f"{missing:g} GPUs"
             warnings.append(f"{name} is short of {lack}, which the fleet cannot give it then.")
     return warnings
+
+
+def gpus_of_binding(binding: Binding, node: Node | None) -> Iterable[tuple[str, int]]:
+    """Return what a binding holds, by model. Only DRA tells apart the models of one node."""
+    devices = node.devices if node else ()
+    if binding.claimed and binding.devices:
+        return ((devices[number].model, share) for number, share in binding.shares_by_device())
+    return [(devices[0].model if devices else "", binding.task.gpus)]

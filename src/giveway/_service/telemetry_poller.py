@@ -31,9 +31,7 @@ class TelemetryPoller(ABC):
     It begins by reading a whole idle period of the past, so a new server knows what the last did.
     """
 
-    def __init__(
-        self, access: PrometheusAccess, loop: LiveLoop, monitoring: Monitoring | None
-    ) -> None:
+    def __init__(self, access: PrometheusAccess, loop: LiveLoop, monitoring: Monitoring) -> None:
         self._access = access
         self._loop = loop
         self._monitoring = monitoring
@@ -101,8 +99,7 @@ class TelemetryPoller(ABC):
         has_jobs: bool,
     ) -> None:
         self._loop.post(events)
-        if self._monitoring:
-            self._monitoring.set_utilisation(utilisation)
+        self._monitoring.set_utilisation(utilisation)
         problem = " ".join(telemetry.all_warnings() + warnings)
         if not problem and has_jobs and not telemetry.all_series():
             problem = _NO_SERIES
@@ -112,5 +109,4 @@ class TelemetryPoller(ABC):
         if problem and problem != self._problem:
             log.warning("%s", problem)
         self._problem = problem
-        if self._monitoring:
-            self._monitoring.telemetry_problem = problem
+        self._monitoring.telemetry_problem = problem

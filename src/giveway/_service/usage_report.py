@@ -18,6 +18,8 @@ from giveway._store.ledger.tables import QUARTER, RESERVED_AMOUNTS
 
 PRICES = "prices"
 """The key under which the ledger has the last server's prices and currency."""
+SHADOW_PRICES = "prices in shadow mode"
+"""A policy on trial must not change what a real scheduler's savings are worth."""
 
 GROUPINGS = ("team", "user", "tier", "job")
 SAVING_RULE = (
@@ -53,7 +55,7 @@ def usage_report(
     """
     since, until = in_whole_quarters(since, until)
     if prices is None:
-        stored = reading.get_value(ledger, PRICES)
+        stored = reading.get_value(ledger, PRICES) or reading.get_value(ledger, SHADOW_PRICES)
         prices = Prices(*stored) if stored else Prices.of_policy(Policy())
 
     by_account = reading.totals_by_account(ledger, since, until, now)

@@ -12,10 +12,12 @@ from prometheus_client.registry import Collector
 from giveway._engine import ALLOCATED
 from giveway._model.calendar import DeadlineState
 from giveway._model.mig_changes import UNDER_WAY
-from giveway._model.resources import ALL_MODELS, WHOLE, Binding, DeviceState, Node, quota_total
+from giveway._model.resources import ALL_MODELS, WHOLE, DeviceState, quota_total
 from giveway._policy.prices import Prices
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import EXTERNAL, Monitoring
+from giveway._service.reports import gpus_of_binding
+from giveway._store.ledger.rows import VerdictKind
 
 OTHER_TEAMS = "(other)"
 
@@ -65,6 +67,7 @@ class _Metrics(Collector):
             yield self._deadline_metric(monitoring)
             yield from _mig_metrics(monitoring)
             yield from _server_metrics(monitoring)
+            yield from _shadow_metrics(monitoring)
 
     def _team_metrics(self, monitoring: Monitoring) -> Iterator[Metric]:
         engine = monitoring.engine
@@ -98,7 +101,7 @@ class _Metrics(Collector):
             cost = sum(
                 amount * prices.of(model).amount
                 for binding in view.placement
-                for model, amount in _gpus_of(binding, nodes.get(binding.node))
+                for model, amount in gpus_of_binding(binding, nodes.get(binding.node))
             )
             totals["held_gpus"][key] += gpus
             totals["borrowed_gpus"][key] += gpus * (engine.borrowed_fraction(job.id) or 0)
@@ -179,14 +182,6 @@ def _mig_metrics(monitoring: Monitoring) -> Iterator[Metric]:
     yield outcomes
 
 
-def _gpus_of(binding: Binding, node: Node | None) -> Iterable[tuple[str, int]]:
-    """Return what a binding holds, by model. Only DRA tells apart the models of one node."""
-    devices = node.devices if node else ()
-    if binding.claimed and binding.devices:
-        return ((devices[number].model, share) for number, share in binding.shares_by_device())
-    return [(devices[0].model if devices else "", binding.task.gpus)]
-
-
 def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
     capacity: _Samples = {
         (model,): amount / WHOLE
@@ -231,6 +226,18 @@ def _server_metrics(monitoring: Monitoring) -> Iterator[Metric]:
     )
     refused: _Samples = {(): monitoring.driver_info.policy_is_refused()}
     yield _gauge("policy_refused", "1 if a part of the policy has been refused.", refused)
+
+
+def _shadow_metrics(monitoring: Monitoring) -> Iterator[Metric]:
+    is_shadow = monitoring.driver_info.is_shadow
+    yield _gauge("shadow", "1 if this server only says what it would do.", {(): is_shadow})
+    gpus: _Samples = {
+        (kind.value,): monitoring.gpus_under_verdict[kind] / WHOLE
+        for kind in VerdictKind
+        if is_shadow and kind is not VerdictKind.WOKE
+    }
+    help_text = "In shadow mode, the GPUs of jobs that Giveway would have treated otherwise."
+    yield _gauge("shadow_gpus", help_text, gpus, ["verdict"])
 
 
 def serving_metrics(

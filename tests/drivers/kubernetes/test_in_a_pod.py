@@ -133,6 +133,7 @@ def story_of_the_first_install(cluster, release):
 
     [shadow] = release.replicas(1)
     release.says(shadow, "in shadow mode")
+    eventually(lambda: "giveway_shadow 1" in release.metrics(shadow), "its metrics")
 
 
 def story_of_a_stop_during_the_start(cluster):

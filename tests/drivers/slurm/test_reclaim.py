@@ -1,6 +1,7 @@
 """An idle job is warned, given notice and stopped, unless anything is in doubt."""
 
 import asyncio
+import json
 import logging
 import time
 
@@ -10,6 +11,7 @@ from giveway._drivers.slurm import reclaimer
 from giveway._slurm import marks
 from giveway._slurm.commands import UnreachableError
 from tests.drivers.slurm.site import FakeSlurm, in_a_loop, runs_in, serving, until
+from tests.support import giveway
 
 POLICY = """
 tiers: {critical: {protected: true, reclaim_idle: true}, standard: {reclaim_idle: true}}
@@ -185,6 +187,33 @@ async def test_shadow_mode_says_once_what_it_would_do(slurm, tmp_path, caplog):
     assert slurm.changes == []
     assert caplog.text.count("would warn the owner of job 7 of ann") == 1
     assert caplog.text.count("would give notice to job 7 of ann, team vision, and have it req") == 1
+
+
+@in_a_loop
+async def test_shadow_mode_reports_a_run_while_it_stays_idle(slurm, tmp_path):
+    slurm.add("7")
+    slurm.add("8")
+    async with serving(slurm, tmp_path, AT_ONCE + "prices: {a100: 3600}", shadow=True) as server:
+        await reclaims(server, "7")
+        await reclaims(server, "8")
+        await until(lambda: server.monitoring.gpus_under_verdict["idle"] == 2000)
+        await asyncio.sleep(0.1)
+        server.server.shadow_recorder.look(time.time())
+
+        server.measure("7", peak=90)
+        server.monitoring.set_utilisation({"7": 90})
+        slurm.requeue("8")
+        await server.poll()
+        await until(lambda: not server.monitoring.gpus_under_verdict["idle"])
+
+    words = ("report", "--shadow", "--json", "--database", tmp_path / "ledger.db")
+    report = json.loads(giveway(*words).stdout)
+    assert sorted(line["job"] for line in report["idle"]) == ["7", "8"]
+    assert [line["job"] for line in report["woke"]] == ["7"]
+    idle = report["totals"]["idle"]
+    assert 0.2 <= idle["cost"] == pytest.approx(idle["seconds"], abs=0.01)
+    assert "preemption stay Slurm's" in report["limits"][0]
+    assert slurm.changes == []
 
 
 @pytest.mark.parametrize("comment", ["", "mine", " a\n b ", "x=giveway-snooze=1", "é $(x)"])

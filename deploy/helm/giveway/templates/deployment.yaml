@@ -21,9 +21,7 @@ spec:
   template:
     metadata:
       labels: { {{- include "giveway.selector" . -}} }
-      {{- if not .Values.shadow }}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8083"}
-      {{- end }}
     spec:
       serviceAccountName: giveway
       priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -44,13 +42,13 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --policy=/etc/giveway/policy.yaml
             - --health=:8081
+            - --dashboard=127.0.0.1:8080
+            - --metrics=:8083
             {{- if .Values.shadow }}
             - --shadow
             {{- else }}
             - --reports=:8082
             - --reports-url=http://giveway.{{ .Release.Namespace }}.svc:8082
-            - --dashboard=127.0.0.1:8080
-            - --metrics=:8083
             {{- if .Values.statusTaint }}
             - --status-taint
             {{- end }}

@@ -1,4 +1,3 @@
-{{- if not .Values.shadow }}
 # Pods report their checkpoints here. It is headless, so that they can try each replica for the leader.
 apiVersion: v1
 kind: Service
@@ -11,4 +10,3 @@ spec:
   ports:
     - {name: reports, port: 8082}
     - {name: metrics, port: 8083}
-{{- end }}

@@ -15,7 +15,7 @@ from giveway._backends.kubernetes.drains import Drains
 from giveway._backends.kubernetes.job_stories import story_of
 from giveway._backends.kubernetes.listing import Listing
 from giveway._backends.kubernetes.output import Outputs
-from giveway._backends.kubernetes.published import NO_SCHEDULER, Published
+from giveway._backends.kubernetes.published import NO_SCHEDULER, Published, find_shadow
 from giveway._backends.kubernetes.submitting.submission import Submission
 from giveway._backends.kubernetes.watching import Watcher
 from giveway._backends.protocol import (
@@ -76,6 +76,9 @@ class KubernetesBackend:
         wanted: JobFilter | None = None,
     ) -> SchedulerStatus:
         listing = Listing(self._cluster)
+        if shadow := find_shadow(self._cluster):
+            named = [job for job_id in job_ids for job in shadow.jobs_named(job_id)]
+            return listing.narrowed(shadow.status(), named, wanted or {})
         return self._cluster.call(lambda _: listing.status(all_jobs, job_ids, wanted or {}))
 
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
@@ -91,6 +94,8 @@ class KubernetesBackend:
         return self._cluster.user_name()
 
     def why(self, job_id: str) -> JobStory:
+        if shadow := find_shadow(self._cluster):
+            return shadow.why(job_id)
         self._check_namespace()
         watch = self._watcher.following(job_id)
         return self._cluster.call(lambda _: story_of(self._cluster, job_id, watch))
@@ -147,6 +152,8 @@ class KubernetesBackend:
         return Drains(self._cluster).undo_drain_named(name)
 
     def dashboard_link(self) -> str:
+        if shadow := find_shadow(self._cluster):
+            return shadow.dashboard_link
         published = Published(self._cluster.session.api, self._cluster.scheduler_namespace)
         server = self._cluster.call(lambda _: published.read_status())["server"]
         leader = server["leader"]

@@ -71,6 +71,16 @@ class Listing:
         status["job_counts"] = dict.fromkeys(LIVE, 0) | counts
         return status
 
+    def narrowed(
+        self, status: SchedulerStatus, named: list[JobStatus], wanted: JobFilter
+    ) -> SchedulerStatus:
+        """Choose among the jobs of a status that lists them all, or among those named."""
+        _check(wanted)
+        if named or wanted:
+            status["jobs"] = self._matching(named or status["jobs"], wanted, status["teams"])
+            status["job_counts"] = dict(Counter(job["state"] for job in status["jobs"]))
+        return status
+
     async def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:
         _check(wanted)
         if job_ids:

@@ -1,15 +1,21 @@
-"""This module reads what the scheduler has published in its own namespace."""
+"""This module reads what the scheduler has published: in its namespace, or from shadow mode in a
+file on this host.
+"""
 
 import contextlib
 import json
 import time
 from datetime import datetime
+from typing import cast
 
 import msgspec
 
+from giveway._backends.kubernetes.cluster import Cluster
+from giveway._backends.kubernetes.owners import kind_named
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.objects.core import Pod
 from giveway._kube.stored.admission_rules import ADMISSION_RULES, decode_rules
+from giveway._kube.stored.shadow_status import ShadowStatus, shadow_home
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, STATUS, StateStore
 from giveway._kube.stored.status import (
     LEASE,
@@ -24,11 +30,16 @@ from giveway._kube.stored.status import (
 from giveway._kube.translate.shares.means import Means, from_table
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
+from giveway._protocol.home import find_home
+from giveway._protocol.quoting import one_line
+from giveway._protocol.run_files import read_json
 from giveway._protocol.status import (
     BookingStatus,
     JobStatus,
+    JobStory,
     SchedulerStatus,
     StartEstimateStatus,
+    require_current,
 )
 
 NO_SCHEDULER = 69
@@ -86,7 +97,8 @@ class Published:
         if status is None:
             raise UserError(
                 f"Giveway has published no status in namespace {self.namespace} of "
-                f"{self._api.address}. Check that it runs, or name its namespace with --namespace.",
+                f"{self._api.address}. Check that it runs, or name its namespace with --namespace. "
+                "In shadow mode, run this command where Giveway runs, as with 'kubectl exec'.",
                 NO_SCHEDULER,
             )
         holder = await self._read_holder()
@@ -159,3 +171,64 @@ class Published:
             if place in places:
                 report["deadline"] = verdict
         return report
+
+
+class Shadow:
+    """This is what shadow mode last wrote about a cluster."""
+
+    def __init__(self, cluster: Cluster, known: ShadowStatus) -> None:
+        self._cluster = cluster
+        self._known = known
+        self._jobs = {job["id"]: job for job in known["status"]["jobs"]}
+        self.dashboard_link = known["dashboard"]
+
+    def status(self) -> SchedulerStatus:
+        status = self._known["status"]
+        status["server"] |= {"now": time.time(), "leader": None, "shadow": True}
+        return status
+
+    def jobs_named(self, job_id: str) -> list[JobStatus]:
+        """Return the jobs of a pod, a gang or a workload. Those that wait come first."""
+        namespace, name = self._cluster.parse_id(job_id)
+        names = [f"{namespace}/{name}", f"{namespace}/{name.removeprefix('pod/')}"]
+        if kind := kind_named(namespace):  # As in job/NAME.
+            in_namespace = f"{self._cluster.config.namespace}/"
+            names.append(in_namespace + (name if kind == "pod" else f"{kind}/{name}"))
+        for each in names:
+            ids = self._known["names"].get(each, [each])
+            if jobs := [self._jobs[found] for found in ids if found in self._jobs]:
+                return sorted(jobs, key=lambda job: job["state"] != "waiting")
+        raise UserError(
+            one_line(f"shadow mode sees no {names[0]} that waits for GPUs or holds them. ")
+            + " For jobs that have ended, see 'giveway report --shadow'."
+        )
+
+    def why(self, job_id: str) -> JobStory:
+        job = self.jobs_named(job_id)[0]
+        decisions = self._known["decisions"].get(job["id"], [])
+        return {**cast(JobStory, job), "now": time.time(), "decisions": decisions, "shadow": True}
+
+
+def find_shadow(cluster: Cluster) -> Shadow | None:
+    """Return this host's shadow mode for a cluster, unless a Giveway really schedules there."""
+    found = None
+    with contextlib.suppress(PermissionError):  # The state folder may be another user's.
+        found = read_json(str(shadow_home(find_home(), cluster.config).status_file))
+    if found is None or not found.keys() >= ShadowStatus.__required_keys__:
+        return None
+    if cluster.call(lambda _: _has_leader(cluster)):
+        return None
+    known = cast(ShadowStatus, found)
+    try:
+        require_current(known, time.time())
+    except UserError as error:
+        cluster.remark_once(f"shadow mode is not shown: {error}")
+        return None
+    return Shadow(cluster, known)
+
+
+async def _has_leader(cluster: Cluster) -> bool:
+    """Shadow mode's own rights do not reach to the lease."""
+    with contextlib.suppress(ApiError):
+        return bool(await Published(cluster.session.api, cluster.scheduler_namespace).read_leader())
+    return False

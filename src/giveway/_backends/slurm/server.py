@@ -14,8 +14,12 @@ from giveway._backends.slurm.ids import parse_id
 from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.home import find_home
 from giveway._protocol.run_files import read_json
-from giveway._protocol.status import JobStatus, JobStory, SchedulerStatus
-from giveway._protocol.units import show_duration
+from giveway._protocol.status import (
+    JobStatus,
+    JobStory,
+    SchedulerStatus,
+    require_current,
+)
 from giveway._slurm import marks, published
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import RefusedError
@@ -52,6 +56,8 @@ def add_to_status(status: SchedulerStatus, remark: Remark) -> SchedulerStatus:
         status["problems"] += known["problems"]
         status["teams"] = known["teams"]
         status["server"]["leader"] = known["host"]
+        if known["shadow"]:
+            status["server"]["shadow"] = True
         _add_to_jobs(status["jobs"], known)
     return status
 
@@ -106,7 +112,7 @@ def _current(remark: Remark, *, is_overview: bool) -> Published | None:
 
 
 def _own_copy() -> str:
-    return str(find_home().of_slurm.path / published.FILE_NAME)
+    return str(find_home().of_slurm.status_file)
 
 
 def _read(path: str) -> Published:
@@ -119,8 +125,5 @@ def _read(path: str) -> Published:
     if found is None or not found.keys() >= Published.__required_keys__:
         raise UserError(f"{path} is not a file that 'giveway serve --slurm --publish' has written.")
     known = cast(Published, found)
-    now = time.time()
-    if now > known["stale_at"]:
-        silence = show_duration(now - known["written_at"])
-        raise UserError(f"the server on {known['host']} has been silent for {silence}.")
+    require_current(known, time.time())
     return known

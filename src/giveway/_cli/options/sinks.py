@@ -12,7 +12,7 @@ from giveway._cli.options.values import checked_url, listen_address
 from giveway._service.monitoring import Monitoring, Sinks
 from giveway._store.ledger.connection import Ledger
 
-SINK_OPTIONS = ("database", "webhook", "dashboard", "dashboard_host", "metrics")
+_SINK_OPTIONS = ("database", "webhook", "dashboard", "dashboard_host", "metrics")
 
 _LOOPBACK = "127.0.0.1"
 
@@ -46,7 +46,7 @@ def add_sinks(parser: ArgumentParser) -> None:
 
 def sink_options(arguments: Namespace) -> dict[str, Any]:
     """Return these options in a form that can be stored, and used from another folder."""
-    options = {name: getattr(arguments, name) for name in SINK_OPTIONS}
+    options = {name: getattr(arguments, name) for name in _SINK_OPTIONS}
     if options["database"] and "://" not in options["database"]:
         options["database"] = str(Path(options["database"]).absolute())
     return options

@@ -14,6 +14,7 @@ from giveway._cli.printing.calendar import describe_closure, describe_periods_ah
 from giveway._cli.printing.deadline import describe_deadline, describe_deadline_of_dry_run
 from giveway._cli.printing.output import plain, print_table, remark
 from giveway._cli.printing.phrases import (
+    SHADOW_MODE,
     describe_cards,
     describe_reason,
     describe_values,
@@ -54,6 +55,7 @@ _AT_NOTICE = {
 def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
     now = story.get("now") or time.time()
     lines = [
+        SHADOW_MODE if story.get("shadow") else None,
         _describe_job(story, now),
         describe_closure(story["reason"]),
         *_describe_tasks(story),

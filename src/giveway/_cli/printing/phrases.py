@@ -12,6 +12,8 @@ from giveway._protocol.units import count_of
 if TYPE_CHECKING:
     from giveway._protocol.status import JobStatus
 
+SHADOW_MODE = "Shadow mode: Giveway only watches, and carries out none of its decisions."
+
 _LIVE_STATES = ("running", "stopping", "waiting")
 
 

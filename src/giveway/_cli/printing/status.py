@@ -12,6 +12,7 @@ from giveway._cli.printing.calendar import cards_of, mark_of, print_calendar
 from giveway._cli.printing.deadline import summarise_deadline
 from giveway._cli.printing.output import plain, print_table, ranges
 from giveway._cli.printing.phrases import (
+    SHADOW_MODE,
     describe_counts,
     describe_reason,
     describe_values,
@@ -61,6 +62,8 @@ def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool 
     server = status["server"]
     calendar = status.get("calendar", [])
     bookings = _bookings_by_card(calendar)
+    if server.get("shadow"):
+        print(SHADOW_MODE)
     if "models" in status:
         print(_summarise_models(status["models"], server))
     elif server.get("pid") is None:
@@ -84,13 +87,15 @@ def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool 
         _print_teams(status["teams"])
     print()
     if not status["jobs"]:
-        print(f"No jobs. {how_to_submit}")
+        print("No jobs." if server.get("shadow") else f"No jobs. {how_to_submit}")
         return
     _print_some_jobs(status, None if all_jobs else _ROWS_IN_AN_OVERVIEW)
 
 
 def print_chosen_jobs(status: SchedulerStatus, *, all_jobs: bool) -> None:
     """Print only the jobs, which the user has named or chosen by a filter."""
+    if status["server"].get("shadow"):
+        print(SHADOW_MODE)
     for problem in status["problems"]:
         print(f"Warning: {problem}")
     if status["jobs"]:
@@ -122,6 +127,8 @@ def _summarise_models(models: list[ModelStatus], server: ServerStatus) -> str:
     nodes = count_of(server["nodes"], "node")
     if "cluster" in server:
         return plain(f"{gpus} on {nodes}, {free:,} free. Slurm cluster: {server['cluster']}.")
+    if server.get("shadow"):
+        return f"{gpus} on {nodes}, {free:,} of which would be free."
     return f"{gpus} on {nodes}, {free:,} free. Leader: {server['leader'] or 'none'}."
 
 

@@ -11,7 +11,7 @@ from giveway._drivers.kubernetes.driver import WATCHED
 from giveway._drivers.kubernetes.health import answering_probes
 from giveway._drivers.kubernetes.leader import ReplicaContext, lead
 from giveway._drivers.kubernetes.lease import LeaderElector
-from giveway._drivers.kubernetes.shadow import run_in_shadow
+from giveway._drivers.kubernetes.shadow.server import run_in_shadow
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.client.credentials import Credentials
 from giveway._kube.client.kubeconfig import ClusterConfig
@@ -64,7 +64,14 @@ async def _serve(options: Options) -> None:
         if options.shadow:
             log.info("in shadow mode on %s: nothing will be changed", reader.address)
             async with answering_probes(options.health, lambda: True):
-                await run_in_shadow(reader, policy_file, options.prometheus, stopping)
+                await run_in_shadow(
+                    reader,
+                    options.cluster,
+                    policy_file,
+                    options.sinks,
+                    options.prometheus,
+                    stopping,
+                )
             return
         await _run_replica(reader, credentials, options, stopping)
     log.info("stopped")

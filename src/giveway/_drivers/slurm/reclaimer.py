@@ -65,7 +65,7 @@ class Reclaimer:
         *,
         may_notify: bool,
     ) -> None:
-        """In shadow mode it gets no `cluster`, and only logs."""
+        """In shadow mode it gets no `cluster`, and only says what it would do."""
         self._driver = driver
         self._monitoring = monitoring
         self._cluster = cluster
@@ -80,6 +80,8 @@ class Reclaimer:
         self._failure: tuple[float, str] = (0, "")
         self.decisions: dict[str, list[DecisionStatus]] = {}
         """The latest that have been carried out, by the job's id."""
+        self.on_pretended_reclaim: Callable[[str, str, float], None] = lambda job_id, why, at: None
+        """In shadow mode, this hears of each job that would be stopped, and when."""
 
     @property
     def problem(self) -> str | None:
@@ -222,6 +224,7 @@ class Reclaimer:
             log.info("would warn the owner of %s: %s", whose, why)
         elif isinstance(decision, GiveNotice):
             log.info("would give notice to %s, and have it %s: %s", whose, self._fate(record), why)
+            self.on_pretended_reclaim(record.id, why, decision.deadline)
             self._driver.let_run_on(record, for_good=True)
 
     def _record(self, decision: Decision, job: RunningJob) -> None:

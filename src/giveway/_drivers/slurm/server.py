@@ -19,6 +19,7 @@ from giveway._drivers.slurm.rights import Rights, read_rights, why_status_is_pri
 from giveway._drivers.slurm.runs import RunRecorder
 from giveway._drivers.slurm.state import StateFile
 from giveway._drivers.slurm.telemetry import JobTelemetryPoller
+from giveway._drivers.slurm.translate import key_of
 from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.units import count_of
@@ -26,17 +27,20 @@ from giveway._service.home_lock import AlreadyServing, lock_state_folder
 from giveway._service.lazy_dashboard import LazyDashboard
 from giveway._service.monitoring import DriverInfo, Monitoring, Sinks
 from giveway._service.policy_file import PolicyFile
+from giveway._service.shadow.recorder import ShadowRecorder
+from giveway._service.shadow.verdicts import IdleRuns
 from giveway._service.signals import stop_on_signals
-from giveway._slurm import published
 from giveway._slurm.cluster import Cluster
 from giveway._slurm.commands import NoAccountingError
 from giveway._sources.telemetry.prometheus import PrometheusAccess
-from giveway._store.ledger.rows import SLURM_SOURCE
+from giveway._store.ledger.rows import SLURM_SOURCE, Verdict
 
 log = logging.getLogger(__name__)
 
 _LOCK_TIMEOUT = 3.0
 _COMMANDS_FINISH_WITHIN = 3.0
+_POLLS_MISSED = 2
+_POLL_TAKES = 30.0
 
 
 class Options(NamedTuple):
@@ -84,7 +88,7 @@ class Server:
         self._cluster = cluster
         self._rights = rights
         self._why_private = options.publish and why_status_is_private(cluster, rights.config)
-        self._own_copy = home.path / published.FILE_NAME
+        self._own_copy = home.status_file
         state = StateFile(home.path / "state.json")
         path = options.policy and options.policy.absolute()
         last_good = state.stored.policy_text if state.stored.policy_path == str(path) else None
@@ -94,8 +98,9 @@ class Server:
         name = rights.config.cluster_name
         self._source = f"{SLURM_SOURCE}{name}"
         forecaster = Forecaster(cluster, driver)
+        self._title = title = f"Slurm cluster {name}"
         info = DriverInfo(
-            f"Slurm cluster {name}",
+            f"{title} (shadow mode)" if options.shadow else title,
             SNOOZE_COMMAND,
             self._problems,
             self._job_name,
@@ -103,6 +108,7 @@ class Server:
             other_queue=lambda: driver.queue,
             cluster_is_unread=lambda: bool(driver.problem),
             other_forecast=forecaster.forecast,
+            is_shadow=options.shadow,
         )
         self.monitoring = monitoring = Monitoring(
             options.sinks, self._source, driver.engine, driver.clock, driver.loop.post, info
@@ -117,6 +123,11 @@ class Server:
             None if options.shadow else cluster,
             hashlib.sha256(identity).hexdigest()[:6],
             may_notify=rights.may_notify,
+        )
+        self._idle_runs = IdleRuns(monitoring, self._run_of)
+        reclaimer.on_pretended_reclaim = self._idle_runs.note_reclaim
+        self.shadow_recorder = ShadowRecorder(
+            monitoring, self._source, title, self._verdicts, judges_order=False
         )
         driver.on_decision = reclaimer.on_decision
         monitoring.job_source = jobs = SlurmJobs(driver)
@@ -144,6 +155,8 @@ class Server:
                     await asyncio.wait_for(self.reclaimer.has_finished(), _COMMANDS_FINISH_WITHIN)
                 for service in services:
                     service.cancel()
+            if self._options.shadow:
+                await self.shadow_recorder.write_the_last()
             await monitoring.ledger_writer.write_the_last()
         with contextlib.suppress(OSError):  # A file that is left tells of a server that has died.
             self._own_copy.unlink()
@@ -156,10 +169,12 @@ class Server:
         yield self.poller.run()
         yield self.monitoring.run()
         yield self.reclaimer.run()
-        yield self._publisher.keep(self._own_copy, 0o600, options.interval, dashboard_link)
+        if options.shadow:
+            yield self.shadow_recorder.run()
+        yield self._publisher.files.keep(self._own_copy, 0o600, options.interval, dashboard_link)
         if options.publish:
             mode = 0o640 if self._why_private else 0o644
-            yield self._publisher.keep(options.publish, mode, options.interval)
+            yield self._publisher.files.keep(options.publish, mode, options.interval)
         if config.accounts_gpus:
             yield self._recorder.follow_accounts(self._cluster, options.interval)
         if access := options.prometheus:
@@ -169,8 +184,7 @@ class Server:
     def _log_start(self) -> None:
         driver = self.driver
         gpus = count_of(sum(len(node.devices) for node in driver.nodes.values()), "GPU")
-        title = self.monitoring.driver_info.title
-        log.info("following %s, with %s, as %s", title, gpus, self._rights.user)
+        log.info("following %s, with %s, as %s", self._title, gpus, self._rights.user)
         if self._options.shadow:
             log.info("in shadow mode: nothing will be changed")
         elif not self._rights.may_notify:
@@ -194,6 +208,17 @@ class Server:
         except NoAccountingError as error:
             yield f"the ledger has only the runs that a poll sees, since {error}"
 
+    def _verdicts(self, now: float) -> list[Verdict] | None:
+        driver = self.driver
+        overdue_after = _POLLS_MISSED * self._options.interval + _POLL_TAKES
+        if driver.problem or now - (driver.polled_at or 0) > overdue_after:
+            return None
+        return list(self._idle_runs.verdicts(now))
+
+    def _run_of(self, job_id: str) -> str | None:
+        job = self.driver.jobs.known.get(job_id)
+        return key_of(job.record) if job else None
+
     def _job_name(self, job_id: str) -> str | None:
         job = self.driver.jobs.known.get(job_id)
         return job.record.name if job else None
@@ -206,7 +231,8 @@ class Server:
             driver.state.problem,
             self._recorder.problem,
             self.reclaimer.problem,
-            *self._publisher.problems.values(),
+            self.shadow_recorder.problem,
+            *self._publisher.files.problems.values(),
             *self._lacks(),
             *driver.loop.fleet_warnings(),
         ]

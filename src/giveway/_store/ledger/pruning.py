@@ -12,6 +12,8 @@ from giveway._store.ledger.tables import (
     recent_totals,
     reserved,
     runs,
+    shadow_verdicts,
+    shadow_watches,
     stretches,
     usage,
 )
@@ -34,6 +36,8 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
         (fleet.c.at, days),
         (reserved.c.at, days),
         (deadlines.c.at, days),
+        (shadow_watches.c.until, days),
+        (shadow_verdicts.c.until, days),
         (decisions.c.at, days_of_decisions),
     )
     has_more = False

@@ -1,5 +1,6 @@
 """These structs are what a scheduler writes to the ledger. Fields are named as their columns."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -182,3 +183,62 @@ class Batch(Struct):
     reserved: list[ReservedSpan] = []
     fleet: FleetSpan | None = None
     guarantees: Guarantees | None = None
+
+
+class VerdictKind(StrEnum):
+    """These are the ways in which shadow mode finds that Giveway would have done otherwise."""
+
+    SOONER = "sooner"
+    """The job really waits, and would be running."""
+    GAVE_WAY = "gave_way"
+    """The job runs, and would have been stopped."""
+    KEPT_WAITING = "kept_waiting"
+    """The job runs, and would not have started when it did."""
+    IDLE = "idle"
+    """The job would have been reclaimed, and is still idle."""
+    WOKE = "woke"
+    """The job would have been reclaimed, and has since used its GPUs."""
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """A verdict is one such finding about one job."""
+
+    kind: str
+    subject: str
+    """What tells this job from any other of its name. Every server gives the same."""
+    job: str
+    team: str
+    user: str
+    tier: str
+    gpus: dict[str, int]
+    """Thousandths of a GPU, by model."""
+    reason: str
+    cause: str = ""
+    """What it would have given way to. It gives way once to each, however many servers say so."""
+    checkpoint: str = ""
+    lost: float = 0
+    """The seconds of work that it would have lost."""
+
+
+class VerdictSpan(Verdict, frozen=True, kw_only=True):
+    """This is a span of time for which one server saw a verdict hold."""
+
+    key: str
+    source: str
+    server: str
+    since: float
+    until: float
+
+
+class Watch(Struct, frozen=True, kw_only=True):
+    """A watch is an unbroken span of time for which one server in shadow mode saw a cluster."""
+
+    key: str
+    source: str
+    server: str
+    title: str
+    judges_order: bool
+    """Whether it judged starts and preemptions, and not only idleness."""
+    measures_use: bool
+    since: float
+    until: float

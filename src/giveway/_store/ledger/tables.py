@@ -210,3 +210,39 @@ facts = Table(
     Column("name", Text, primary_key=True),
     Column("value", JSON, nullable=False),
 )
+
+# Shadow mode's verdicts have tables of their own, so that no query of real savings can meet them.
+
+shadow_watches = Table(
+    "shadow_watches",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("server", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("judges_order", Boolean, nullable=False),
+    Column("measures_use", Boolean, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("until", Double, nullable=False, index=True),
+)
+
+shadow_verdicts = Table(
+    "shadow_verdicts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("server", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False, index=True),
+    Column("job", Text, nullable=False),
+    Column("team", Text, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("tier", Text, nullable=False),
+    Column("gpus", JSON, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("checkpoint", Text, nullable=False),
+    Column("lost", Double, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("until", Double, nullable=False, index=True),
+)

@@ -23,6 +23,8 @@ from giveway._store.ledger.rows import (
     ReservedSpan,
     Run,
     UsageInterval,
+    VerdictSpan,
+    Watch,
 )
 from giveway._store.ledger.tables import (
     DAY,
@@ -40,6 +42,8 @@ from giveway._store.ledger.tables import (
     recent_totals,
     reserved,
     runs,
+    shadow_verdicts,
+    shadow_watches,
     stretches,
     usage,
 )
@@ -95,6 +99,21 @@ def write(ledger: Ledger, batch: Batch) -> None:
             _write_guarantees(connection, batch.guarantees, batch.source)
         for name, value in batch.key_values.items():
             _set_value(connection, name, value)
+
+
+def write_shadow(ledger: Ledger, watches: list[Watch], spans: list[VerdictSpan]) -> None:
+    """Write shadow mode's watches and verdicts, or extend those that are there already."""
+    rows_by_table = {
+        shadow_watches: [asdict(_printable(watch)) for watch in watches],
+        shadow_verdicts: [asdict(_printable(span)) for span in spans],
+    }
+    with ledger.writing() as connection:
+        for table, rows in rows_by_table.items():
+            if rows:
+                insert, parameters = _bulk_insert(connection, table, rows)
+                longer = {"until": insert.excluded.until}
+                upsert = insert.on_conflict_do_update(index_elements=["key"], set_=longer)
+                connection.execute(upsert, parameters)
 
 
 def mark_once(ledger: Ledger, name: str) -> bool:
@@ -246,7 +265,9 @@ def _write_runs(connection: sa.Connection, batch: Batch) -> None:
     usage_rows: _UsageRows = defaultdict(lambda: [0.0] * len(USAGE_AMOUNTS))
     for key, interval in intervals.items():
         stored = stored_runs.get(key) or _StoredRun(max(interval.run.started_at, began), None)
-        if stored.ending in (None, UNSEEN):
+        # A server in shadow mode may have been first to see the end, without knowing its cause.
+        is_reclaim = interval.ending is not None and interval.ending.kind == "reclaimed"
+        if stored.ending in (None, UNSEEN) or (is_reclaim and stored.ending != "reclaimed"):
             pieces = _uncounted_pieces(interval, stored.counted_until)
             _count_usage(usage_rows, interval.run, pieces)
             run_rows.append(_run_row(interval, stored.counted_until, pieces, batch.source))

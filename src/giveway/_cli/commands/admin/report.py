@@ -5,20 +5,32 @@ import os
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from dateutil.parser import isoparse
 
-from giveway._backends.option_support import SLURM
+from giveway._backends.option_support import KUBERNETES, SLURM
 from giveway._backends.protocol import UsageQuery
 from giveway._cli.options.backend import add_local, backend_of, choice_of, named_backend
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
 from giveway._cli.options.values import add_json
-from giveway._cli.printing.output import plain, print_csv, print_json, print_table, remark
+from giveway._cli.printing.output import (
+    plain,
+    print_csv,
+    print_json,
+    print_table,
+    protect_inputs,
+    remark,
+    write_file,
+)
+from giveway._cli.printing.shadow import print_shadow_report
 from giveway._model.doubts import doubts_in
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError, suggest
+from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
+from giveway._service.shadow.report import shadow_report, stored_prices
 from giveway._service.usage_report import (
     GROUPINGS,
     SAVING_RULE,
@@ -28,6 +40,7 @@ from giveway._service.usage_report import (
     month_start,
     usage_report,
 )
+from giveway._store.ledger import shadow
 from giveway._store.ledger.connection import Ledger
 
 EXAMPLES = [
@@ -35,10 +48,12 @@ EXAMPLES = [
     "giveway report --since 7d --by job",
     "giveway report --since 30d --by team,user --csv",
     "giveway report --slurm --since 30d --price 2.50",
+    "giveway report --shadow --html shadow.html",
 ]
 
 Report = dict[str, Any]
 
+_BY_TEAM = ["team"]
 _KINDS_OF_HOURS = ("held", "used", "borrowed", "redone", "reclaimed")
 _LATEST_TIME = 1e11
 _DECIMALS_BELOW_HOURS = 100
@@ -67,7 +82,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--by",
         type=_groupings,
-        default=["team"],
+        default=_BY_TEAM,
         metavar="KEYS",
         help="group by team (the default), user, tier or job, or by several with commas between",
     )
@@ -84,6 +99,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_local(parser)
     add_price_and_policy(parser, "use this policy's prices in place of the server's")
+    add("--shadow", action="store_true", help="report what Giveway would have done in shadow mode")
+    add(
+        "--html",
+        type=Path,
+        metavar="FILE",
+        help="also write shadow mode's report as one web page; - prints only the page",
+    )
     add("--csv", action="store_true", help="print CSV")
     add_json(parser)
 
@@ -97,6 +119,9 @@ def main(arguments: Namespace) -> int:
         raise UserError(
             "--since is not before --until, so the period is empty. Change one of them."
         )
+    if arguments.shadow or arguments.html:
+        _report_shadow_mode(arguments)
+        return 0
     if _reads_sacct(arguments):
         report = _read_sacct(arguments, since, until)
     else:
@@ -113,6 +138,48 @@ def main(arguments: Namespace) -> int:
         for note in report.get("notes", ()):
             print(plain(note))
     return 0
+
+
+def _report_shadow_mode(arguments: Namespace) -> None:
+    if arguments.files or arguments.csv or arguments.local or arguments.by != _BY_TEAM:
+        raise UserError("shadow mode's report takes no FILE, --by, --csv or --local. Try --json.")
+    prints_page = str(arguments.html) == "-"
+    if prints_page and arguments.json:
+        raise UserError("--html - and --json would both be printed. Give one.")
+    with contextlib.closing(Ledger(_shadow_ledger(arguments))) as ledger:
+        protect_inputs(arguments.html, [ledger.name, arguments.policy])
+        prices = stored_prices(ledger)
+        if arguments.policy:
+            prices = Prices.of_policy(priced_policy(arguments))
+        elif arguments.price:
+            prices = Prices(dict(arguments.price), prices.currency)
+        report = shadow_report(ledger, arguments.since, arguments.until, time.time(), prices)
+    if arguments.json:
+        print_json(report)
+    elif not prints_page:
+        print_shadow_report(report)
+    if arguments.html:
+        from giveway._web.shadow_page import shadow_page
+
+        if prints_page:
+            print(shadow_page(report))
+        else:
+            write_file(arguments.html, shadow_page(report))
+            remark(f"wrote {arguments.html}")
+
+
+def _shadow_ledger(arguments: Namespace) -> str:
+    """One machine has no shadow mode, so with no cluster named, it is whichever has a ledger."""
+    if address := arguments.database or os.environ.get("GIVEWAY_DATABASE"):
+        return str(address)
+    home = find_home()
+    ledgers = {KUBERNETES: home.cluster_ledger, SLURM: home.of_slurm.ledger}
+    if chosen := ledgers.get(choice_of(arguments).backend):
+        return str(chosen)
+    found = [path for path in ledgers.values() if os.path.exists(path)]
+    if len(found) > 1:
+        raise UserError("this host has the ledgers of two clusters. Add --kubernetes or --slurm.")
+    return str(found[0] if found else home.cluster_ledger)
 
 
 def _reads_sacct(arguments: Namespace) -> bool:
@@ -165,6 +232,10 @@ def _read_report(arguments: Namespace, since: float, until: float, prices: Price
             return report
         address = backend.ledger_address()
     with contextlib.closing(Ledger(address)) as ledger:
+        is_read_by_a_person = not (arguments.json or arguments.csv)
+        watches = shadow.watches(ledger) if is_read_by_a_person else []
+        if any(watch.since < until and watch.until > since for watch in watches):
+            remark("this is what really ran. For what Giveway would have done, add --shadow")
         return usage_report(ledger, since, until, time.time(), arguments.by, prices)
 
 

@@ -22,7 +22,7 @@ from giveway._cli.options.remembered import (
     remembered_options,
     virtual_gpu_count,
 )
-from giveway._cli.options.sinks import SINK_OPTIONS, add_sinks, sink_options, sinks_of
+from giveway._cli.options.sinks import add_sinks, sink_options, sinks_of
 from giveway._cli.options.values import duration, flag_of, listen_address, whole_number
 from giveway._cli.printing.output import remark, warn
 from giveway._cli.printing.server_log import log_to_file, log_to_standard_error
@@ -68,7 +68,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the policy (default: policy.yaml in the state folder)",
     )
     add_cluster(parser, local=False)
-    add("--shadow", action="store_true", help="log what it would do in a cluster, and do nothing")
+    add("--shadow", action="store_true", help="only record what it would do in a cluster")
     add("--health", type=listen_address, metavar="[HOST]:PORT", help="serve /healthz here")
     add(
         "--reports",
@@ -289,9 +289,12 @@ def _serve_a_cluster(arguments: Namespace) -> None:
         )
     if arguments.virtual_gpus:
         raise UserError("--virtual-gpus is for this machine, not for a cluster. Leave it out.")
-    for option in SINK_OPTIONS:
-        if arguments.shadow and getattr(arguments, option):
-            raise UserError(f"shadow mode only logs. Leave {flag_of(option)} out.")
+    sinks = sinks_of(sink_options(arguments), find_home().cluster_ledger)
+    if arguments.shadow and arguments.webhook:
+        raise UserError("shadow mode posts nothing. Leave --webhook out.")
+    if arguments.shadow and sinks.webhook:
+        warn("shadow mode posts nothing, so GIVEWAY_WEBHOOK is not used.")
+        sinks = sinks._replace(webhook=None)
     log_to_standard_error()
     serve(
         Options(
@@ -303,7 +306,7 @@ def _serve_a_cluster(arguments: Namespace) -> None:
             arguments.health,
             arguments.reports,
             _reports_url(arguments),
-            sinks_of(sink_options(arguments), find_home().cluster_ledger),
+            sinks,
             prometheus_of(arguments),
             arguments.status_taint,
             arguments.mig_config,

@@ -180,7 +180,7 @@ class RunRecorder:
             now = self._driver.clock.now()
             self._meter.ended(info.run_key, record.charged_since or now, RECHARGED)
             self._charges.pop(info.run_key, None)
-        run = _run_of(info, record, node, record.attributes.tier if info.record else EXTERNAL)
+        run = run_of(info, record, node, record.attributes.tier if info.record else EXTERNAL)
         if not (info.record or run.gpus):
             return
         run.deadline = self._deadline_of(record.attributes)
@@ -216,7 +216,7 @@ def _is_shared(info: PodInfo) -> bool:
     return any(entry.resource_claim_name for entry in info.pod.spec.resource_claims)
 
 
-def _run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
+def run_of(info: PodInfo, record: BindingRecord, node: Node, tier: str) -> Run:
     pod = info.pod
     note = info.deadline_note
     promoted_from = note.promoted_from if note and note.promoted_to == tier else None
@@ -285,9 +285,16 @@ def _exit_code_of(pod: Pod) -> int | None:
     return next((ending.exit_code for ending in endings if ending and ending.exit_code), None)
 
 
-def _why_it_ended(info: PodInfo) -> Reason:
+def exit_of(info: PodInfo) -> Exited | None:
+    """Return how a pod ended, if it did so by itself."""
     if info.pod.has_ended and not info.is_terminating:
         return Exited(_exit_code_of(info.pod))
+    return None
+
+
+def _why_it_ended(info: PodInfo) -> Reason:
+    if exited := exit_of(info):
+        return exited
     if info.record and info.record.stopping:
         return info.record.stopping.reason
     return Deleted()

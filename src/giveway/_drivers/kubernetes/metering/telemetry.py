@@ -23,10 +23,10 @@ _GROUPS_BETWEEN_YIELDS = 20
 
 
 class PodTelemetryPoller(TelemetryPoller):
-    """This poller judges each job by its pods. Shadow mode has no `monitoring`."""
+    """This poller judges each job by its pods."""
 
     def __init__(
-        self, access: PrometheusAccess, driver: KubernetesDriver, monitoring: Monitoring | None
+        self, access: PrometheusAccess, driver: KubernetesDriver, monitoring: Monitoring
     ) -> None:
         super().__init__(access, driver.loop, monitoring)
         self._driver = driver
@@ -76,15 +76,12 @@ class PodTelemetryPoller(TelemetryPoller):
             parts.append(attribution.usage_of_pod(devices, started_at))
             has_a_share = has_a_share or devices.shared
         usage = usage_together(parts) or [None] * len(attribution.spans)
-        if self._monitoring:
-            meter = self._monitoring.ledger_writer.meter
-            for (since, until), used in zip(attribution.spans, usage, strict=True):
-                if used and used.mean is not None and (used.is_exclusive or has_a_share):
-                    meter.measured(info.run_key, since, until, used.mean)
-                if used:
-                    meter.peaked(
-                        info.run_key, since, until, used.peak, is_complete=used.is_complete
-                    )
+        meter = self._monitoring.ledger_writer.meter
+        for (since, until), used in zip(attribution.spans, usage, strict=True):
+            if used and used.mean is not None and (used.is_exclusive or has_a_share):
+                meter.measured(info.run_key, since, until, used.mean)
+            if used:
+                meter.peaked(info.run_key, since, until, used.peak, is_complete=used.is_complete)
         return usage
 
 

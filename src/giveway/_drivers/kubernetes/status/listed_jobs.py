@@ -15,7 +15,7 @@ _GANGS_WITH_NO_OWNER = ("gang", "podgroup")
 class KubernetesJobs(JobSource):
     """A job is a pod or a gang, and its id is made of names that its owner chose."""
 
-    command_flag = "--kubernetes"
+    command_flag: str | None = "--kubernetes"
     reuses_ids = True
 
     def __init__(self, driver: KubernetesDriver) -> None:

@@ -101,13 +101,16 @@ def _unused_claims(driver: KubernetesDriver) -> list[str]:
 
 
 def status_of(
-    driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus], problems: list[str]
+    driver: KubernetesDriver,
+    pending: dict[PodInfo, PendingStatus],
+    problems: list[str],
+    jobs_per_state: int = _MAX_JOBS_PER_STATE,
 ) -> SchedulerStatus:
     engine = driver.engine
     teams = [
         team for team in team_reports(engine) if team["used"] or team["name"] in engine.policy.teams
     ]
-    job_counts, jobs = _job_reports(driver, pending)
+    job_counts, jobs = _job_reports(driver, pending, jobs_per_state)
     calendar = driver.loop.calendar()
     return {
         "server": {"version": giveway.__version__, "nodes": len(driver.nodes.by_name)},
@@ -158,7 +161,7 @@ def _model_reports(driver: KubernetesDriver) -> list[ModelStatus]:
 
 
 def _job_reports(
-    driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus]
+    driver: KubernetesDriver, pending: dict[PodInfo, PendingStatus], most: int
 ) -> tuple[dict[str, int], list[JobStatus]]:
     """Return how many jobs are in each state, and reports of the first jobs in each."""
     by_state: dict[str, list[PodJob]] = {"running": [], "stopping": [], "waiting": []}
@@ -176,12 +179,12 @@ def _job_reports(
     reports = [
         _job_report(driver, desired, state)
         for state, jobs in by_state.items()
-        for desired in jobs[:_MAX_JOBS_PER_STATE]
+        for desired in jobs[:most]
     ]
 
     # Pods that cannot be queued are shown as waiting too. One pod stands for its group.
     unqueued = list({info.group: info for info in pending if not info.job_id}.values())
-    room = max(0, _MAX_JOBS_PER_STATE - counts["waiting"])
+    room = max(0, most - counts["waiting"])
     reports += [_unqueued_report(info, pending[info]) for info in unqueued[:room]]
     counts["waiting"] += len(unqueued)
     return counts, reports
