@@ -22,7 +22,7 @@ class InventedReplays:
     def __init__(self, effects, luck, seed):
         self.effects, self.luck, self.seed = effects, luck, seed
 
-    def run(self, candidates, variants, until):
+    def run(self, candidates, variants, is_late):
         return True
 
     def variants_done(self, candidates, variants):
@@ -69,6 +69,41 @@ def test_no_other_figure_is_spent_on_the_mean(figure):
     factor = 1.7 if figure == "longest_delay_s" else 1.01 + ALLOWANCES[figure].fraction
 
     assert chosen({"patience: 1h": {"mean_delay_s": 0.1, figure: factor}}) == []
+
+
+class SlowReplays(InventedReplays):
+    """Each replay takes a second, by a clock of its own."""
+
+    def __init__(self, effects):
+        super().__init__(effects, luck=0, seed=0)
+        self.done = set()
+
+    def monotonic(self):
+        return len(self.done)
+
+    def seconds_for(self, replays):
+        return replays
+
+    def run(self, candidates, variants, is_late):
+        for task in ((each, variant) for variant in variants for each in candidates):
+            if task not in self.done and is_late():
+                return False
+            self.done.add(task)
+        return True
+
+    def variants_done(self, candidates, variants):
+        return [v for v in variants if all((each, v) in self.done for each in candidates)]
+
+
+def test_with_little_time_enough_is_kept_to_prove_one_change(monkeypatch):
+    replays = SlowReplays({CHANGES[0].title: {"mean_delay_s": 0.5}})
+    monkeypatch.setattr("giveway.whatif._tuning.search.time", replays)
+    search = Search(CHANGES, replays, deadline=22)
+
+    search.run()
+
+    assert (search.best, search.is_cut_short) == ((CHANGES[0],), True)
+    assert len(replays.done) <= 22
 
 
 def test_allowances_do_not_add_up_over_several_changes():

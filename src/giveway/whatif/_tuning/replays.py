@@ -26,6 +26,8 @@ class Replays:
         """`should_stop` is asked several times a second, and is told how many replays are done."""
         self._pool = ReplayPool(partial(_replay, part), cores)
         self._should_stop = should_stop
+        self._cores = cores
+        self._began = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -36,12 +38,20 @@ class Replays:
     def __len__(self) -> int:
         return len(self._pool.results)
 
-    def run(self, candidates: Sequence[Candidate], variants: Iterable[int], until: float) -> bool:
-        """Replay each on each variant. Return whether that was done by a time.monotonic()."""
+    def seconds_for(self, replays: int) -> float:
+        """Estimate how long some more replays would take. That is 0 until each core has run one."""
+        if len(self) < self._cores:
+            return 0
+        return max(replays, self._cores) * (time.monotonic() - self._began) / len(self)
+
+    def run(
+        self, candidates: Sequence[Candidate], variants: Iterable[int], is_late: Callable[[], bool]
+    ) -> bool:
+        """Replay each on each variant. Return whether that was done before it was too late."""
         # If time runs out, one variant of every candidate is worth more than all those of a few.
         tasks = [_Task(candidate, variant) for variant in variants for candidate in candidates]
         while not all(task in self._pool.results for task in tasks):
-            if self._should_stop(len(self)) or time.monotonic() >= until:
+            if self._should_stop(len(self)) or is_late():
                 return False
             self._pool.work_on(tasks)
         return True

@@ -30,13 +30,15 @@ class _Heat(NamedTuple):
     variants: range
     keeps: int
     time_allowed: float
-    """As a fraction of the time that is left, so that some always remains for the proof."""
+    """As a fraction of the time that is left."""
 
 
 FIRST_HEAT = _Heat(range(2), keeps=6, time_allowed=0.5)
 _SECOND_HEAT = _Heat(range(4), keeps=3, time_allowed=0.4)
 _PROOFS = (range(4, 10), range(4, 16), range(4, 28))
 """These variants took no part in the heats. More are used while a gain may be chance."""
+_REPLAYS_KEPT_FOR_PROOF = 15
+"""A proof takes twelve. A heat ends early if need be, since nothing is chosen without one."""
 
 
 class Proof(NamedTuple):
@@ -92,7 +94,9 @@ class Search:
         """Return the candidates that seem to gain most, with those that harm nothing first."""
         if not candidates:
             return []
-        self._run([START, self.best, *candidates], heat.variants, heat.time_allowed)
+        now = time.monotonic()
+        until = now + (self._deadline - now) * heat.time_allowed
+        self._run([START, self.best, *candidates], heat.variants, until, _REPLAYS_KEPT_FOR_PROOF)
         ranks = {}
         for candidate in candidates:
             if variants := self._replays.variants_done(
@@ -111,7 +115,7 @@ class Search:
         """Return whether a candidate is clearly better than the best so far, and note the proof."""
         proof = None
         for variants in _PROOFS:
-            if not self._run([START, self.best, candidate], variants, time_allowed=1):
+            if not self._run([START, self.best, candidate], variants, self._deadline):
                 break
             start, best, own = (
                 self._replays.scores(each, variants) for each in (START, self.best, candidate)
@@ -130,9 +134,13 @@ class Search:
             self.proofs.append(proof)
         return bool(proof and proof.is_passed)
 
-    def _run(self, candidates: list[Candidate], variants: range, time_allowed: float) -> bool:
-        now = time.monotonic()
-        until = now + (self._deadline - now) * time_allowed
-        is_done = self._replays.run(list(dict.fromkeys(candidates)), variants, until)
+    def _run(
+        self, candidates: list[Candidate], variants: range, until: float, replays_to_spare: int = 0
+    ) -> bool:
+        def is_late() -> bool:
+            latest = self._deadline - self._replays.seconds_for(replays_to_spare)
+            return time.monotonic() >= (min(until, latest) if replays_to_spare else until)
+
+        is_done = self._replays.run(list(dict.fromkeys(candidates)), variants, is_late)
         self.is_cut_short |= not is_done
         return is_done

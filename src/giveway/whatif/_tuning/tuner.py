@@ -102,7 +102,7 @@ class Tuner:
             return self._is_told_to_stop
 
         with Replays(self._parts.rest, min(total, usable_cores()), should_stop) as replays:
-            if not replays.run(policies, _CHECK_VARIANTS, until=math.inf):
+            if not replays.run(policies, _CHECK_VARIANTS, is_late=lambda: False):
                 return None
         before, after = (replays.scores(policy, _CHECK_VARIANTS) for policy in policies)
         teams_before, teams_after = _delays_by_team(before), _delays_by_team(after)
