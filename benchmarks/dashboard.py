@@ -35,6 +35,13 @@ TEAMS, USERS, PAGES = 20, 400, 20
 WORDS = ("train", "finetune", "eval", "ablation", "distil")
 SEARCHES = ("user-17", "finetune", "team-3 eval", "4242", "ablation-77", "nothing", "e", "user-399")
 STEADY_PAUSE = 0.05
+# This waits until an element with some text has been painted, and counts from the navigation.
+TIME_UNTIL_SHOWN = """async ([selector, text]) => {
+    do await new Promise(requestAnimationFrame);
+    while (!document.querySelector(selector)?.textContent.includes(text));
+    await new Promise((done) => setTimeout(done));
+    return performance.now();
+}"""
 # This types a search, and waits until its result has been painted.
 TIME_A_SEARCH = """(words) => new Promise((done) => {
     const found = document.getElementById("found");
@@ -164,10 +171,7 @@ def opened(browser, address, awaited):
     """Return a page with nothing cached, and the milliseconds until it showed something."""
     page = browser.new_page()
     page.goto(address)
-    shown_at = page.wait_for_function(
-        "(awaited) => document.querySelector(awaited) && performance.now()", arg=awaited
-    )
-    return page, shown_at.json_value()
+    return page, page.evaluate(TIME_UNTIL_SHOWN, [awaited, ""])
 
 
 def time_the_views(browser, link, jobs):
@@ -177,10 +181,8 @@ def time_the_views(browser, link, jobs):
     page.close()
     page, took = opened(browser, f"{link}#jobs", "#jobs td")
     print(f"first view of the list        {took:6.0f} ms")
-    took = page.wait_for_function(
-        "() => /roughly|moment/.test(jobs.textContent) && performance.now()", polling=100
-    )
-    print(f"  with places and estimates   {took.json_value():6.0f} ms")
+    took = page.evaluate(TIME_UNTIL_SHOWN, ["#jobs td.start", " "])
+    print(f"  with places and estimates   {took:6.0f} ms")
     searches = []
     for words in (*SEARCHES, *(f"user-{n}" for n in range(20, 32))):
         searches.append(page.evaluate(TIME_A_SEARCH, words))

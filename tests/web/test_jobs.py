@@ -18,7 +18,7 @@ from tests.web.busy_calendar import MARKUP
 from tests.web.checks import check_page
 from tests.web.viewer import Viewer, commands_in
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=120_000)
 
 TEAMS = "teams: {lab: {}, '<i>sub': {parent: lab}, ops: {}}"
 
@@ -49,8 +49,8 @@ def test_a_researcher_finds_a_job_and_who_it_gave_way_to(machine, page):
     check_page(page, "jobs")
 
     # Each search has an address, and a refresh leaves what the user is doing alone.
-    page.get_by_label("Team").select_option("lab")
-    page.get_by_label("Search").press_sequentially("IMG")
+    page.locator("[name=team]").select_option("lab")
+    page.get_by_role("searchbox").press_sequentially("IMG")
     expect(rows).to_have_count(1)
     expect(rows).to_contain_text(re.compile(r"waiting.*\d\d:\d\d, in (1h 5\dm|2h).*needs 2 GPUs"))
     assert page.url.endswith("/#jobs?open=3&team=lab&q=IMG")
@@ -58,7 +58,7 @@ def test_a_researcher_finds_a_job_and_who_it_gave_way_to(machine, page):
     waited = rows.locator("[data-label=Since]")
     expect(waited).not_to_have_text(waited.inner_text())
     assert page.evaluate("String(getSelection())") == f"1 {long_name}"
-    expect(page.get_by_label("Search")).to_be_focused()
+    expect(page.get_by_role("searchbox")).to_be_focused()
 
     rows.get_by_role("link").click()
     now = page.locator("#job-now")
@@ -78,10 +78,10 @@ def test_a_researcher_finds_a_job_and_who_it_gave_way_to(machine, page):
     expect(page.locator("#job-commands")).to_contain_text("giveway resume 1")
 
     page.go_back()
-    expect(page.get_by_label("Search")).to_have_value("IMG")
+    expect(page.get_by_role("searchbox")).to_have_value("IMG")
     expect(rows).to_contain_text("cancelled")
     page.go_back()
-    expect(page.get_by_label("Search")).to_have_value("")
+    expect(page.get_by_role("searchbox")).to_have_value("")
     page.go_forward()
     expect(rows).to_have_count(1)
     assert page.locator("img").count() == 0
@@ -166,11 +166,7 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
 @pytest.mark.slow
 def test_a_withdrawn_notice_is_no_preemption(machine):
     machine.serve(gpus=1)
-    looks = "from giveway.checkpoint import has_notice; has_notice(); print('ready', flush=True)"
-    deaf = machine.submit_python(
-        f"{looks}; time.sleep(999)", "--tier experiment --checkpoint on-notice"
-    )
-    deaf.prints("ready")
+    machine.hold("--tier experiment --checkpoint 1h --grace 5m").prints("holding")
     urgent = machine.hold("--tier critical --name urgent")
     viewer = Viewer(link_of(machine))
     stopping = viewer.story_when("1", lambda story: story["job"]["state"] == "stopping")

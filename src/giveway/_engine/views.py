@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from msgspec import Struct
 
@@ -207,14 +208,19 @@ class Views:
 
     # Questions about the queue.
 
-    def queue_order(self, *, everyone: bool = False) -> list[str]:
+    def queue_order(self, *, everyone: bool = False, most: int | None = None) -> list[str]:
         """Return the ids of the waiting jobs in order. With `everyone`, the inadmissible follow."""
-        jobs = pending_in_order(self._state)
+        jobs = pending_in_order(self._state, most)
         if everyone:
             for job_class in self._state.queue.classes():
                 if job_class.refusal.inadmissible:
-                    jobs += job_class
-        return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))
+                    jobs += islice(job_class, most)
+        return list(dict.fromkeys(job.id for job in jobs if not job.is_internal))[:most]
+
+    def count_waiting(self) -> int:
+        """Count the jobs that `queue_order` has for everyone."""
+        nominated = sum(not job.is_internal for job in self._state.nominated)
+        return nominated + sum(map(len, _visible_classes(self._state)))
 
     def next_tasks(self) -> dict[str, str]:
         """Return each sweep's task that has waited longest, for those with one in the queue."""

@@ -55,9 +55,11 @@ def _queue(monitoring: Monitoring, now: float) -> tuple[int, list[Report]]:
             for job in other.first[:_WAITING_SHOWN]
         ]
         return sum(group.jobs for group in other.groups), rows
-    queue = monitoring.engine.queue_order(everyone=True)
-    first = filter(None, map(monitoring.engine.job, queue[:_WAITING_SHOWN]))
-    return len(queue), [_waiting_job(monitoring, view, now) for view in first]
+    queue = monitoring.engine.queue_order(everyone=True, most=_WAITING_SHOWN)
+    first = filter(None, map(monitoring.engine.job, queue))
+    return monitoring.engine.count_waiting(), [
+        _waiting_job(monitoring, view, now) for view in first
+    ]
 
 
 def _map_of_nodes(engine: Engine, running: list[JobView], marks: Marks) -> list[list[object]]:

@@ -83,9 +83,13 @@ def nominated_in_order(state: State) -> list[JobInfo]:
     return sorted(state.nominated, key=lambda job: (job.rank.number, job.age))
 
 
-def pending_in_order(state: State) -> list[JobInfo]:
-    """Return the nominated jobs, and then the admissible waiting ones, in order."""
+def pending_in_order(state: State, most: int | None = None) -> list[JobInfo]:
+    """Return the nominated jobs, and then the admissible waiting ones, in order.
+
+    With `most`, only so many are returned, and the length of the queue costs nothing.
+    """
     places = {}
+    room = None if most is None else most + 1  # One of a user's may starve, and come elsewhere.
     for job_class in state.queue.classes():
         if job_class.refusal.inadmissible and not job_class.head.is_replica:
             continue
@@ -93,7 +97,7 @@ def pending_in_order(state: State) -> list[JobInfo]:
         for jobs in job_class.by_user.values():
             if first := next((job for job in jobs if job is not starving), None):
                 order = order_of(state, first, attempts_for(state, first))[:-1]
-                places.update({job: (*order, job.age) for job in jobs})
+                places.update({job: (*order, job.age) for job in jobs[:room]})
         if starving and state.queue.class_of[starving] is job_class:
             places[starving] = order_of(state, starving, attempts_for(state, starving))
-    return [*nominated_in_order(state), *sorted(places, key=places.__getitem__)]
+    return [*nominated_in_order(state), *sorted(places, key=places.__getitem__)][:most]
