@@ -7,6 +7,7 @@ import time
 import pytest
 
 from giveway._backends.job_options import parse_job_ids
+from giveway._cli.printing.status import print_chosen_jobs
 from giveway._protocol.client import ask
 from giveway._protocol.dates import parse_begin
 from tests.drivers.local.harness import SHORT_GRACE, Job, until
@@ -67,6 +68,23 @@ def test_status_stays_short(machine):
     assert lines[-1] == "... and 285 more: 285 waiting. --all lists them."
     assert len(machine.giveway("status", "--all").stdout.splitlines()) > 300
     assert len(listed(machine)) == 301
+
+
+def test_a_long_queue_shows_the_callers_own_jobs_first(machine, capsys):
+    machine.serve(gpus=1).hold()
+    machine.hold()
+    status = json.loads(machine.giveway("status", "--json").stdout)
+    # An admin is shown everyone's commands, so those do not tell whose a job is.
+    waiting = status["jobs"][1]
+    status["jobs"] = [waiting | {"id": str(number), "user": "ben"} for number in range(5000)]
+    status["jobs"][-1]["user"] = "ana"
+    status["job_counts"] = {"waiting": 5000}
+
+    print_chosen_jobs(status, lambda: "ana", all_jobs=False)
+
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines[1:4]] == ["4999", "0", "1"]
+    assert lines[-1] == "... and 4,900 more: 4,900 waiting. --all lists them."
 
 
 def test_the_tail_spans_attempts_and_a_line_between_them_says_why(machine):

@@ -21,6 +21,8 @@ from giveway._cli.printing.phrases import (
 from giveway._protocol.units import count_of, show_duration, show_memory
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from giveway._protocol.status import (
         BookingStatus,
         GpuStatus,
@@ -58,7 +60,9 @@ _AT_NOTICE = {
 }
 
 
-def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool = False) -> None:
+def print_status(
+    status: SchedulerStatus, how_to_submit: str, user_name: Callable[[], str], *, all_jobs: bool
+) -> None:
     server = status["server"]
     calendar = status.get("calendar", [])
     bookings = _bookings_by_card(calendar)
@@ -89,17 +93,19 @@ def print_status(status: SchedulerStatus, how_to_submit: str, *, all_jobs: bool 
     if not status["jobs"]:
         print("No jobs." if server.get("shadow") else f"No jobs. {how_to_submit}")
         return
-    _print_some_jobs(status, None if all_jobs else _ROWS_IN_AN_OVERVIEW)
+    _print_some_jobs(status, None if all_jobs else _ROWS_IN_AN_OVERVIEW, user_name)
 
 
-def print_chosen_jobs(status: SchedulerStatus, *, all_jobs: bool) -> None:
+def print_chosen_jobs(
+    status: SchedulerStatus, user_name: Callable[[], str], *, all_jobs: bool
+) -> None:
     """Print only the jobs, which the user has named or chosen by a filter."""
     if status["server"].get("shadow"):
         print(SHADOW_MODE)
     for problem in status["problems"]:
         print(f"Warning: {problem}")
     if status["jobs"]:
-        _print_some_jobs(status, None if all_jobs else _ROWS_OF_CHOSEN_JOBS)
+        _print_some_jobs(status, None if all_jobs else _ROWS_OF_CHOSEN_JOBS, user_name)
     else:
         print("No job matches.")
 
@@ -267,15 +273,17 @@ def _show_quota(quota: Quota) -> object:
 # Jobs.
 
 
-def _print_some_jobs(status: SchedulerStatus, most: _Rows | None) -> None:
+def _print_some_jobs(
+    status: SchedulerStatus, most: _Rows | None, user_name: Callable[[], str]
+) -> None:
     jobs = status["jobs"]
     running = [job for job in jobs if job["state"] in ("running", "stopping")]
     waiting = [job for job in jobs if job["state"] == "waiting"]
     ended = [job for job in jobs if job.get("ended_at") is not None]
     if most:
-        running = _first_own(running, most.running)
-        waiting = _first_own(waiting, most.waiting)
-        ended = ended[-most.ended :]
+        running = _own_first(running, most.running, user_name)
+        waiting = _own_first(waiting, most.waiting, user_name)
+        ended = _own_first(ended[::-1], most.ended, user_name)[::-1]
     shown = running + waiting + ended
     with_names = any("name" in job for job in shown)
     rows = [_job_row(job, status["server"]["now"], with_names) for job in shown]
@@ -287,10 +295,13 @@ def _print_some_jobs(status: SchedulerStatus, most: _Rows | None) -> None:
         print(f"... and {unlisted.total():,} more: {describe_counts(unlisted)}. {advice}.")
 
 
-def _first_own(jobs: list[JobStatus], count: int) -> list[JobStatus]:
-    """Return so many of the jobs, in their order. The user's own, with commands, are preferred."""
-    kept = {job["id"] for job in sorted(jobs, key=lambda job: not job.get("command"))[:count]}
-    return [job for job in jobs if job["id"] in kept]
+def _own_first(jobs: list[JobStatus], count: int, user_name: Callable[[], str]) -> list[JobStatus]:
+    """Return the jobs as they are if they fit, or else so many, with the user's own first."""
+    if len(jobs) <= count:
+        return jobs
+    user = user_name()  # On Kubernetes this takes a request.
+    # A Job that `run` did not make names no user. If it has a command, it is in their namespace.
+    return sorted(jobs, key=lambda job: (job.get("user") != user, not job.get("command")))[:count]
 
 
 def _job_row(job: JobStatus, now: float, with_names: bool) -> dict[str, object]:

@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print_json(status)
     elif job_ids or wanted:
-        print_chosen_jobs(status, all_jobs=arguments.all)
+        print_chosen_jobs(status, backend.user_name, all_jobs=arguments.all)
     else:
-        print_status(status, backend.how_to_submit, all_jobs=arguments.all)
+        print_status(status, backend.how_to_submit, backend.user_name, all_jobs=arguments.all)
     return 0
