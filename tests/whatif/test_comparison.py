@@ -8,6 +8,7 @@ from giveway import whatif
 from giveway.whatif import _comparison as comparison
 from tests.drivers.replay.test_command import EXAMPLES
 from tests.support import giveway
+from tests.web.checks import check_page
 from tests.web.test_audit_page import MARKUP
 
 HEADER = "job,team,qos,submit,start,duration,gpus"
@@ -119,16 +120,21 @@ def test_the_command_and_the_api_give_one_answer_and_the_page_shows_it(file, tmp
     assert html.read_text() == whatif.to_html(report)
     asked = []
     page.on("request", asked.append)
-    page.set_viewport_size({"width": 390, "height": 800})
     page.goto(html.as_uri())
+    saving = report["smallest_fleet"]["giveway"]["yearly_saving"]
+    assert f"save ${saving:,.0f} a year." in page.locator("h1").inner_text()
+    assert "at $3.00 a GPU-hour" in page.locator(".figures").inner_text()
     assert page.locator("#summary p").all_inner_texts() == report["summary"]
     assert page.locator("#assumptions li").all_inner_texts() == report["assumptions"]
     assert MARKUP in page.locator(".who td.name").all_inner_texts()
     assert "experiment" in page.locator(".who .loses td.name").all_inner_texts()
-    boxes = [line.bounding_box() for line in page.locator("polyline").all()]
-    assert [box["width"] > 200 and box["height"] > 20 for box in boxes] == [True] * 4
-    assert (len(asked), page.locator("script").count()) == (1, 0)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert (len(asked), page.locator("script").count()) == (1, 1)
+    assert check_page(page, "whatif").images == 2
+
+    reader = page.context.browser.new_page(java_script_enabled=False)
+    reader.goto(html.as_uri())
+    held = reader.locator("#time table").first.locator("td:nth-child(2)").all_text_contents()
+    assert list(map(float, held)) == pytest.approx(report["results"][0]["gpus_held"], abs=0.01)
 
 
 def test_the_manuals_python_runs(tmp_path, monkeypatch, capsys):

@@ -39,6 +39,14 @@ class _Pricing(NamedTuple):
     def is_assumed(self, model: str) -> bool:
         return not self.is_in_doubt and self.prices.of(model).assumed
 
+    def of_models(self, models: Collection[str]) -> list[Report]:
+        if self.is_in_doubt:
+            return []
+        return [
+            {"model": name, "price": self.prices.of(name).amount, "assumed": self.is_assumed(name)}
+            for name in sorted(models)
+        ]
+
     def sum_of(self, gpus: Mapping[str, int]) -> Report:
         hourly = sum(size / WHOLE * self.prices.of(model).amount for model, size in gpus.items())
         return {
@@ -89,6 +97,7 @@ def audit(fleet: Fleet, rules: IdleRules, prices: Prices) -> Report:
         "currency": prices.currency,
         "assumed_price": ASSUMED_PRICE if unpriced_models else None,
         "assumed_for": unpriced_models,
+        "prices": pricing.of_models(models),
         "telemetry": _telemetry_kind(window),
         "window": window or None,
         "fleet": pricing.sum_of(fleet.gpus),

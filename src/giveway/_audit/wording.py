@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from giveway._audit.findings.finding import FindingKind
 from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._policy.prices import HOURS_IN_A_MONTH
-from giveway._protocol.units import count_of, show_duration, show_money
+from giveway._protocol.units import count_of, show_duration, show_money, show_price
 from giveway._service.reports import Report
+
+TOTAL = "Total waste"
+OUTSIDE_THE_TOTAL = "(not in the total)"
+
+_UNKNOWN_MODEL = "GPUs of unknown model"
 
 
 def gpus(amount: float) -> str:
@@ -46,6 +52,28 @@ def headline(report: Report) -> str:
     )
 
 
+def kinds_of_waste(report: Report) -> list[Report]:
+    """Return the kinds of finding that sum to the headline, with the costliest first."""
+    found = [kind for kind in report["kinds"] if kind["findings"] and _is_waste(kind)]
+    return sorted(found, key=lambda kind: (-(kind["monthly_cost"] or 0), -kind["gpus"]))
+
+
+def kinds_outside_the_total(report: Report) -> list[Report]:
+    return [kind for kind in report["kinds"] if kind["findings"] and not _is_waste(kind)]
+
+
+def _is_waste(kind: Report) -> bool:
+    return bool(kind["kind"] != FindingKind.INVERTED)
+
+
+def describe_kind(kind: Report, currency: str) -> str:
+    """Sum up the findings of one kind, as in `3 findings: 4 GPUs, $8,760 a month`."""
+    text = f"{count_of(kind['findings'], 'finding')}: {gpus(kind['gpus'])}"
+    if kind["monthly_cost"] is not None:
+        text += f", {cost(kind, currency)} a month"
+    return text if _is_waste(kind) else f"{text} {OUTSIDE_THE_TOTAL}"
+
+
 def subject(finding: Report) -> str:
     """Name what a finding is about. A node has no team."""
     team = f", team {finding['team']}" if finding["team"] else ""
@@ -77,12 +105,27 @@ def past_headline(past: Report, currency: str) -> str:
     )
 
 
+def describe_prices(report: Report) -> str:
+    """Say which of the user's prices the sums rest on, or return "" if none."""
+    stated = [each for each in report["prices"] if not each["assumed"]]
+    if not stated:
+        return ""
+    currency = report["currency"]
+    if stated == report["prices"] and len({each["price"] for each in stated}) == 1:
+        return f"A GPU-hour costs {show_price(stated[0]['price'], currency)}, as stated."
+    listed = "; ".join(
+        f"{show_price(each['price'], currency)} for {each['model'] or _UNKNOWN_MODEL}"
+        for each in stated
+    )
+    return f"As stated, a GPU-hour costs {listed}."
+
+
 def price_footnote(report: Report) -> str | None:
     """Return what the asterisk after a cost means, if any cost has one."""
     if not report["assumed_price"]:
         return None
     price = show_money(report["assumed_price"], report["currency"])
-    models = ", ".join(model or "GPUs of unknown model" for model in report["assumed_for"])
+    models = ", ".join(model or _UNKNOWN_MODEL for model in report["assumed_for"])
     return (
         f"* The price of {price} a GPU-hour is assumed for {models}. "
         "Give yours with --price or --policy."
@@ -135,6 +178,6 @@ def _about_the_past(report: Report) -> Iterator[str]:
 
 def _about_sums(report: Report) -> Iterator[str]:
     if report["findings"]:
-        yield f"A month is {HOURS_IN_A_MONTH} hours. No GPU is counted twice."
+        yield f"A month is {HOURS_IN_A_MONTH} hours. No GPU is counted twice. Figures are rounded."
     if report["misdirected"]["findings"]:
         yield "GPUs that run lower-priority jobs are not wasted, so they are left out of the total."

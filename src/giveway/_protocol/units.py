@@ -91,5 +91,14 @@ def count_of(number: float, noun: str) -> str:
 
 
 def show_money(amount: float, currency: str) -> str:
-    figure = f"{amount:,.0f}" if abs(amount) >= 100 else f"{amount:,.2f}"
+    return _in_currency(f"{amount:,.0f}" if abs(amount) >= 100 else f"{amount:,.2f}", currency)
+
+
+def show_price(amount: float, currency: str) -> str:
+    """Show a price with up to four decimals, since it is multiplied by many hours."""
+    figure = f"{amount:,.4f}".removesuffix("0").removesuffix("0")
+    return _in_currency(figure, currency)
+
+
+def _in_currency(figure: str, currency: str) -> str:
     return f"{figure} {currency}" if currency[-1].isalpha() else f"{currency}{figure}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from giveway._engine import BaselineName
 from giveway._model.doubts import Figure, doubts_in, is_doubted
 from giveway._policy.schema import Preemption
-from giveway._protocol.units import count_of, show_duration, show_money
+from giveway._protocol.units import count_of, show_duration, show_money, show_price
 from giveway.whatif._calendar_wording import calendar_rows, describe_calendar
 from giveway.whatif._changes import NOTICEABLE_SECONDS
 from giveway.whatif._idle_wording import (
@@ -270,7 +270,7 @@ def assumptions(report: Report, preemption: Preemption) -> list[str]:
 
 
 def _assumption_about_price(report: Report) -> str:
-    price = show_money(report["fleet"]["price"], report["currency"])
+    price = show_price(report["fleet"]["price"], report["currency"])
     if report["fleet"]["price_assumed"]:
         return f"A GPU-hour costs {price}. Some or all prices are assumed. Give yours with --price."
     return f"A GPU-hour costs {price} on average, as stated."

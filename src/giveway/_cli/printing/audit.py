@@ -17,31 +17,32 @@ def print_audit(report: Report) -> None:
     print_wrapped(f"Audit of {report['title']}. {wording.headline(report)}")
     for doubt in doubts_in(report):
         print_wrapped(f"In doubt: {doubt.text}")
-    kinds = [kind for kind in report["kinds"] if kind["findings"]]
+    kinds = wording.kinds_of_waste(report) + wording.kinds_outside_the_total(report)
     if kinds:
         print()
-        _print_totals(kinds, report["currency"])
+        _print_totals(report)
     for kind in kinds:
         _print_findings(kind, report["findings"], partial(_rate, currency=report["currency"]))
     print()
     if report["past"]:
         _print_past(report["past"], report["currency"])
-    footnote = wording.price_footnote(report)
-    if (kinds or report["past"]) and footnote:
-        print_wrapped(footnote)
+    if kinds or report["past"]:
+        for line in filter(None, (wording.describe_prices(report), wording.price_footnote(report))):
+            print_wrapped(line)
     for caveat in wording.caveats(report):
         print_wrapped(caveat)
 
 
-def _print_totals(kinds: list[Report], currency: str) -> None:
+def _print_totals(report: Report) -> None:
+    sums = [(kind["title"], kind) for kind in wording.kinds_of_waste(report)]
+    if sums:
+        sums.append((wording.TOTAL, report["wasted"]))
+    for kind in wording.kinds_outside_the_total(report):
+        sums.append((f"{kind['title']} {wording.OUTSIDE_THE_TOTAL}", kind))
+    currency = report["currency"]
     rows = (
-        (
-            kind["title"],
-            kind["findings"],
-            f"{round(kind['gpus'], 2):g}",
-            wording.cost(kind, currency),
-        )
-        for kind in kinds
+        (title, each["findings"], f"{round(each['gpus'], 2):g}", wording.cost(each, currency))
+        for title, each in sums
     )
     print_table(["FINDING", "COUNT>", "GPUS>", "A MONTH>"], rows)
 
