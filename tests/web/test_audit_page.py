@@ -1,5 +1,7 @@
 """An audit's page, in a real browser."""
 
+import os
+
 import pytest
 
 from giveway._audit.wording import describe_prices
@@ -56,6 +58,16 @@ def test_the_page_of_a_slurm_cluster_has_its_past(page, tmp_path):
     open_audit(page, tmp_path, *EXAMPLE, "--price=2")
 
     assert check_page(page, "audit-slurm").count("These rows are outside the headline") == 1
+
+
+@pytest.mark.slow
+def test_the_page_of_one_machine(machine, set_cards, page):
+    set_cards(f"1 idle {os.getppid()}", "2 ok 0")
+
+    machine.giveway("audit", "--price=2", "--html=audit.html")
+
+    page.goto((machine.work / "audit.html").as_uri())
+    assert check_page(page, "audit-machine").count("1 of 2 GPUs are wasted: $1,460 a month") == 1
 
 
 @pytest.mark.slow

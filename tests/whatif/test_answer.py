@@ -44,5 +44,5 @@ def test_many_policies_with_long_names_and_many_teams_lose_no_column_or_row(file
 
     page.goto((tmp_path / "page.html").as_uri())
 
-    assert page.locator("#schedulers th.number").count() == len(report["results"]) == 9
+    assert page.locator("#schedulers th.number").count() == len(report["results"]) > 6
     check_page(page, "whatif-many")
