@@ -19,6 +19,14 @@ def test_a_policy_that_is_worse_is_not_called_a_gain(file):
     assert headline(report).startswith("Giveway would raise the mean delay from 50s to ")
 
 
+def test_a_saving_is_the_headline_and_its_price_is_shown():
+    report = whatif.simulate(EXAMPLES / "jobs.csv", nodes=EXAMPLES / "nodes.csv", price=0.526)
+
+    saving = report["smallest_fleet"]["giveway"]["spare_gpus"] * 0.526 * 8760
+    assert headline(report).endswith(f"fewer and save ${saving:,.0f} a year.")
+    assert "at $0.526 a GPU-hour" in whatif.to_html(report)
+
+
 def test_a_gain_that_is_in_doubt_gets_no_headline(file):
     policy = file("teams: {research: {limit: 4}}", "policy.yaml")
 

@@ -121,9 +121,9 @@ def test_the_command_and_the_api_give_one_answer_and_the_page_shows_it(file, tmp
     asked = []
     page.on("request", asked.append)
     page.goto(html.as_uri())
-    saving = report["smallest_fleet"]["giveway"]["yearly_saving"]
-    assert f"save ${saving:,.0f} a year." in page.locator("h1").inner_text()
-    assert "at $3.00 a GPU-hour" in page.locator(".figures").inner_text()
+    cost = report["results"][0]["cost"]
+    lost = cost["idle_while_waiting"] + cost["redone"]
+    assert f"would cost ${lost:,.0f} in this period" in page.locator("h1").inner_text()
     assert page.locator("#summary p").all_inner_texts() == report["summary"]
     assert page.locator("#assumptions li").all_inner_texts() == report["assumptions"]
     assert MARKUP in page.locator(".who td.name").all_inner_texts()

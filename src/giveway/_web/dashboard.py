@@ -17,6 +17,7 @@ from aiohttp.typedefs import Handler
 from giveway._protocol.errors import UserError
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Monitoring
+from giveway._web import refusals
 from giveway._web.history import MonthCosts
 from giveway._web.jobs.preemptions import latest_preemptions
 from giveway._web.jobs.routes import BadQuery, JobRoutes
@@ -106,8 +107,8 @@ class _AccessControl:
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if not self._is_known_host(request):
-            raise web.HTTPMisdirectedRequest(text="Unknown host. Name it with --dashboard-host.\n")
-        if request.path == "/" and self._is_token(request.query.get("token", "")):
+            return refusals.unknown_host(request)
+        if request.path == "/" and self._is_token(refusals.token_in(request)):
             # The redirect takes the token out of the address bar.
             response = web.Response(status=303, headers={"Location": "./"})
             response.set_cookie(
@@ -116,9 +117,7 @@ class _AccessControl:
             return response
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not (self._is_token(bearer) or self._is_token(request.cookies.get(self._cookie, ""))):
-            raise web.HTTPUnauthorized(
-                text="This needs its token. 'giveway dashboard' prints the link.\n"
-            )
+            return refusals.needs_token(request)
         return await handler(request)
 
 
@@ -135,7 +134,8 @@ async def _serve_file(path: Path, request: web.Request) -> web.Response:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
 
 
 @contextlib.asynccontextmanager
