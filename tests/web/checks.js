@@ -3,6 +3,7 @@
 window.checks = (() => {
   const SLACK = 1.5;
   const NOT_SHOWN = "script, style, noscript, template, select, textarea, canvas, title, .visually-hidden";
+  const NOT_PRINTED = ".screen-only, .chart details:not([open]), .chart-reading";
   const FOCUSABLE = "a[href], button, input, select, textarea, summary, label, [tabindex]";
   // A longer word may be a user's name for something, which has to break somewhere.
   const SHORT_WORD = /(?<![\p{L}\p{N}$,.])[\p{L}\p{N}$,.]{2,14}(?![\p{L}\p{N}$,.])/gu;
@@ -86,10 +87,10 @@ window.checks = (() => {
   // A live page changes, so what it should print is noted at the moment that it does.
   function notePrinting() {
     const printable = (selector) => [...document.querySelectorAll(selector)]
-      .filter((element) => isDisplayed(element) && !element.closest(".screen-only"));
+      .filter((element) => isDisplayed(element) && !element.closest(NOT_PRINTED));
     addEventListener("beforeprint", () => {
       window.checks.printed = {
-        texts: textNodes().filter((node) => !node.parentElement.closest(".screen-only")).map((node) => node.data),
+        texts: textNodes().filter((node) => !node.parentElement.closest(NOT_PRINTED)).map((node) => node.data),
         bars: printable(".bar i, .pair i, .key").filter((bar) => bar.offsetWidth).map((bar) => getComputedStyle(bar).backgroundColor),
         canvases: printable("canvas").filter((canvas) => canvas.offsetWidth).length,
       };

@@ -12,7 +12,7 @@ _LAST_DATE = 1e11
 
 
 def table_of(chart: Mapping[str, Any]) -> Markup:
-    """Return the table of a chart, which is as `chart.js` describes."""
+    """Return the table of a chart, which is as `plot.js` describes."""
     x_unit, y_unit = chart.get("xUnit"), chart.get("yUnit")
     x_name = chart.get("xLabel", "Time (UTC)" if x_unit in ("date", "utc") else "Time")
     series = chart["series"]

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from giveway._web.chart_tables import table_of
+
 _ASSETS = Path(__file__).with_name("assets")
 
 
@@ -33,6 +35,6 @@ class InlineCharts:
 
     @staticmethod
     def draw(chart: Mapping[str, object]) -> Markup:
-        return Markup(
-            '<div data-chart="{}"><noscript>This chart needs JavaScript: {}.</noscript></div>'
-        ).format(json.dumps(chart, separators=(",", ":"), allow_nan=False), chart["title"])
+        """Return the chart's figures as a table, which the script replaces with the chart."""
+        figures = json.dumps(chart, separators=(",", ":"), allow_nan=False)
+        return Markup('<div data-chart="{}">{}</div>').format(figures, table_of(chart))
