@@ -22,6 +22,8 @@ from tests.support import ROOT, lacking
 AXE = ROOT / ".venv/axe/node_modules/axe-core/axe.min.js"
 PHONE = {"width": 360, "height": 740}
 _A4_INSIDE_MARGINS = {"width": 703, "height": 1032}
+# A canvas that is redrawn for paper is printed as a group of paths.
+_PICTURES = (pypdfium2.raw.FPDF_PAGEOBJ_IMAGE, pypdfium2.raw.FPDF_PAGEOBJ_FORM)
 _TAB_STOPS_TRIED = 30
 _FAULTS_SHOWN = 8
 _TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -35,7 +37,7 @@ class Printed:
         sheets = list(pypdfium2.PdfDocument(self.pdf))
         self._text = _squeezed("".join(sheet.get_textpage().get_text_bounded() for sheet in sheets))
         drawn = [each for sheet in sheets for each in sheet.get_objects()]
-        self.images = sum(each.type == pypdfium2.raw.FPDF_PAGEOBJ_IMAGE for each in drawn)
+        self.images = sum(each.type in _PICTURES for each in drawn)
         self.fills = Counter(
             _fill_of(each) for each in drawn if each.type == pypdfium2.raw.FPDF_PAGEOBJ_PATH
         )
