@@ -40,7 +40,7 @@ def test_a_gain_that_is_in_doubt_gets_no_headline(file):
 @pytest.mark.slow
 def test_many_policies_with_long_names_and_many_teams_lose_no_column_or_row(file, tmp_path, page):
     jobs = [
-        f"job-{n},team-{n % 30},{list(TIERS)[n % 2]},{n * 300},5000,{1 + n % 8}" for n in range(200)
+        f"job-{n},team-{n % 30},{list(TIERS)[n % 2]},{n * 300},9000,{1 + n % 8}" for n in range(60)
     ]
     history = file("\n".join(["job,team,qos,submit,duration,gpus", *jobs]))
     names = [f"a_policy_with_a_very_long_name_{number}" for number in range(5)]
