@@ -3,10 +3,10 @@
 window.checks = (() => {
   const SLACK = 1.5;
   const NOT_SHOWN = "script, style, noscript, template, select, textarea, canvas, title, .visually-hidden";
-  const NOT_PRINTED = ".screen-only, .chart details:not([open]), .chart-reading";
+  const NOT_PRINTED = ".screen-only, .more > summary, .chart details:not([open]), .chart-reading";
   const FOCUSABLE = "a[href], button, input, select, textarea, summary, label, [tabindex]";
   // A longer word may be a user's name for something, which has to break somewhere.
-  const SHORT_WORD = /(?<![\p{L}\p{N}$,.])[\p{L}\p{N}$,.]{2,14}(?![\p{L}\p{N}$,.])/gu;
+  const SHORT_WORD = /(?<![\p{L}\p{N}$,._=])[\p{L}\p{N}$,._=]{2,14}(?![\p{L}\p{N}$,._=])/gu;
 
   const lineage = (element) => (element ? [element, ...lineage(element.parentElement)] : []);
   const describe = (element) => element.cloneNode().outerHTML.slice(0, 100);
