@@ -14,7 +14,7 @@ import pytest
 
 from giveway._slurm.notice import OLD_PREEMPT_SETTING
 from tests.manual.pages import block
-from tests.slurm import training
+from tests.slurm import exporting, training
 from tests.slurm.cluster import SlurmCluster
 from tests.slurm.login import Login
 from tests.support import assert_refused, eventually
@@ -100,6 +100,28 @@ def test_what_slurm_lacks_is_refused_by_name(me):
     ]:
         assert_refused(me("run", *options, "--", "true"), phrase)
     assert not list(me.home.glob("state/*/jobs/*"))
+    assert "Slurm refused it, and it never ran" in me.ok("status")
+
+
+def test_what_an_exported_policy_refuses_is_explained():
+    policy = """
+        tiers: {critical: {teams: [fraud]}, experiment: {max_time_limit: 3d}}
+        teams: {fraud: {}, vision: {users: [root], limit: 1}}
+    """
+    with SlurmCluster(nodes=1) as slurm:
+        slurm.configure(exporting.settings_in(exporting.run_export(slurm, textwrap.dedent(policy))))
+        me = Login(slurm)
+        run = ["run", "--team", "vision"]
+        rights = "--team vision with --tier experiment or standard"
+
+        for words, phrase in [
+            ([*run, "--tier", "critical"], rights),
+            ([*run, "--tier", "critical", "--dry-run"], rights),
+            ([*run, "--tier", "experiment", "--time-limit", "5d"], "experiment 3-00:00:00"),
+            ([*run, "--gpus", "2"], "its account past its limit on GPUs"),
+        ]:
+            assert_refused(me(*words, "--", "true"), phrase)
+        assert_refused(Login(slurm, "nobody")("run", "--", "true"), "You are in no account")
 
 
 def test_a_sweep_is_repeated_in_part_and_its_dependents_wait_again(slurm, me):
@@ -192,6 +214,38 @@ def test_each_node_saves_when_preempted_and_resumes(slurm, me):
     assert me.ok("logs", job).count("resumed") == 2
     story = me.why(job)
     assert (story["preemptions"], story["attempts"]) == (1, 2)
+
+
+def test_a_preempted_job_that_cannot_save_comes_back(slurm, me):
+    slurm.run("sacctmgr", "-i", "add", "qos", "brief", "GraceTime=3")
+    slurm.run("sacctmgr", "-i", "modify", "qos", "critical", "set", "Preempt+=brief")
+    script = me.home / "job.sbatch"
+    script.write_text("#!/bin/sh\n#SBATCH --gpus=1\nsrun sh -c 'echo up; sleep 600'\n")
+    commands = [["--sbatch", script], ["--", "sh", "-c", "echo up; sleep 600"]]
+    jobs = [me.submit("--tier", "brief", *command) for command in commands]
+    for job in jobs:
+        me.prints(job, "up")
+
+    me.ok("run", "--tier", "critical", "--gpus", "4", "--", "true")
+
+    assert [slurm.wait_for(job, "PENDING").restarts for job in jobs] == [1, 1]
+
+
+def test_a_job_that_dies_of_slurms_own_notice_comes_back():
+    settings = {"PreemptType": "preempt/qos", "PreemptMode": "REQUEUE"}
+    with SlurmCluster(settings=settings) as slurm:
+        training.add_qos(slurm)
+        me = Login(slurm)
+        command = ["sh", "-c", "echo up; sleep 600"]
+        starts = [["--", "srun"], ["--gpus", "2", "--nodes", "2", "--"]]
+        jobs = [me.submit("--tier", "yielding", *start, *command) for start in starts]
+        for job in jobs:
+            me.prints(job, "up")
+
+        training.preempt(slurm)
+
+        assert [slurm.wait_for(job, "PENDING").restarts for job in jobs] == [1, 1]
+        assert [me.why(job)["preemptions"] for job in jobs] == [1, 1]
 
 
 def test_requeue_gives_notice_and_a_hold_outlasts_it(slurm, me):
@@ -330,6 +384,11 @@ def test_a_job_of_sbatch_itself_is_followed_and_requeued(slurm, me):
         "requeued",
         None,
     ]
+    story = me.why(job)
+    first, second = story["runs"]
+    earlier = first["ended_at"] - first["started_at"]
+    assert story["ran"] == pytest.approx(earlier + story["now"] - second["started_at"])
+    assert story["checkpoint"] == "unknown"
     assert_refused(me("rerun", job), "no record")
 
 

@@ -108,6 +108,11 @@ class Cluster:
         shown = self.commands.run("sacctmgr", "show", "config")
         return Config(shown.rpartition("SlurmDBD configuration")[2])  # slurm.conf's come first.
 
+    def accounting_rows(self, *words: str) -> list[list[str]]:
+        """Return the cells of what `sacctmgr show` lists."""
+        shown = self.commands.run("sacctmgr", "--noheader", "--parsable2", "show", *words)
+        return [line.split("|") for line in shown.splitlines()]
+
     def _details(self, *raw_id: str) -> dict[str, GpuIndexes]:
         try:
             shown = self.commands.run("scontrol", "--all", "--details", "show", "job", *raw_id)

@@ -27,6 +27,12 @@ PREEMPT_SETTING = ("PreemptParameters", "send_user_signal")
 OLD_PREEMPT_SETTING = ("SlurmctldParameters", "preempt_send_user_signal")
 """This is the same in 22.05. Later releases, up to 26.05 at least, still accept it."""
 
+HARMLESS_NOTICE = f"--signal={SIGNAL}@0"
+"""With this, a job that cannot save outlasts its grace, and Slurm then requeues it.
+
+Without it the job dies of SIGTERM, and before 24.05 a job that ends in its grace is not requeued.
+"""
+
 
 def sbatch_options(seconds_before_limit: float = SECONDS_BEFORE_LIMIT) -> list[str]:
     """Return the options with which a job gets notice, may be requeued, and keeps its output.

@@ -99,7 +99,7 @@ def state_of(job: Job) -> str:
 
 def exit_code_of(job: Job) -> int | None:
     """Return the code with which a job ended by itself, as a shell would give it."""
-    if not job.has_ended or job.state in _ENDINGS or _was_not_launched(job):
+    if not job.has_ended or job.state in _ENDINGS or _was_not_launched(job) or _was_refused(job):
         return None
     if job.state == "OUT_OF_MEMORY":
         return 137  # Slurm has a made-up signal for this, where the kernel sent SIGKILL.
@@ -134,6 +134,8 @@ def reason_of_end(job: Job) -> ReasonStatus:
     if job.state == "OUT_OF_MEMORY":
         text = "it was killed for using more than its memory; raise --memory"
         return {"kind": "exited", "text": text, "signal": 9}
+    if _was_refused(job):
+        return {"kind": "fits-no-node", "text": "Slurm refused it, and it never ran"}
     if _was_not_launched(job):
         text = "Slurm could not launch it, as when the folder for its output does not exist"
         return {"kind": "run-lost", "text": text}
@@ -152,6 +154,11 @@ def reason_of_exit(exit_code: int, signal: int | None) -> ReasonStatus:
 def _was_not_launched(job: Job) -> bool:
     """Slurm stores an error's number as the exit status, which then reads as this signal."""
     return job.state == "FAILED" and job.signal == _LAUNCH_FAILED
+
+
+def _was_refused(job: Job) -> bool:
+    """Slurm keeps some jobs that it refuses, with a status of 1, which squeue shows as SIGHUP."""
+    return job.state == "FAILED" and not job.nodelist and 1 in (job.signal, job.exit_code)
 
 
 def _reason_to_wait(job: Job) -> ReasonStatus:
@@ -174,19 +181,29 @@ def _reason_to_wait(job: Job) -> ReasonStatus:
         text += f" ({detail.strip()})" if detail.strip() else ""
     elif job.is_held:
         kind, text = "on-hold", f"it is on hold ({job.reason or 'Slurm gives no reason'})"
-    elif (limit := _LIMIT.fullmatch(name)) and (limit["level"] or limit["bound"]):
-        kind, text = _describe_limit(job, **limit.groupdict())
-        text += f" ({name})"
+    elif limit := reason_of_limit(job, name):
+        kind, text = limit["kind"], f"{limit['text']} ({name})"
     else:
         kind, text = "held-back", f"Slurm gives the reason {job.reason}"
     return {"kind": kind, "text": one_line(text)}
+
+
+def reason_of_limit(job: Job, name: str) -> ReasonStatus | None:
+    """Return what Slurm's name for a limit means, or None if the word is no such name."""
+    limit = _LIMIT.fullmatch(name)
+    if not limit or not (limit["level"] or limit["bound"]):
+        return None
+    kind, text = _describe_limit(job, **limit.groupdict())
+    return {"kind": kind, "text": text}
 
 
 def _describe_limit(job: Job, level: str, bound: str, what: str, rest: str) -> tuple[str, str]:
     resource = _RESOURCES.get(what, "a resource")
     if "Min" in rest:
         resource = f"the hours of {resource}"
-    holder = f"account {job.account}" if level.startswith("Assoc") else f"QOS {job.qos}"
+    account = f"account {job.account}" if job.account else "its account"
+    qos = f"QOS {job.qos}" if job.qos else "its QOS"
+    holder = account if level.startswith("Assoc") else qos
     if bound == "Min":
         return "request-unstated", f"it is below the minimum of {resource} that {holder} sets"
     if "PerJob" in rest or "PerNode" in rest:
@@ -197,5 +214,5 @@ def _describe_limit(job: Job, level: str, bound: str, what: str, rest: str) -> t
     if "PerUser" in rest or (level == "Assoc" and bound == "Max"):
         return "at-user-limit", f"it would take {job.user} past the limit on {resource} in {holder}"
     if "PerAccount" in rest:
-        holder = f"account {job.account}, in {holder},"
+        holder = f"{account}, in {holder},"
     return "at-limit", f"it would take {holder} past its limit on {resource}"

@@ -48,14 +48,16 @@ def test_idleness_is_added_to_the_run_that_it_is_about(path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        (None, "does not exist"),
         ("", "is not a file that"),
         ('{"jobs": {}}', "is not a file that"),
         (published(age=7200), "the server on head has been silent for 2h"),
     ],
-    ids=["empty", "another file", "stale"],
+    ids=["missing", "empty", "another file", "stale"],
 )
 def test_without_a_current_file_the_rest_is_shown(path, text, cause):
-    path.write_text(text)
+    if text is not None:
+        path.write_text(text)
     remarks = []
 
     assert server.add_to_status(status(), remarks.append) == status()

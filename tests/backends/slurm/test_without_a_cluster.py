@@ -123,6 +123,13 @@ def test_only_a_completed_job_has_the_code_0(state, code, signal, expected):
     assert (reasons.state_of(job), reasons.exit_code_of(job)) == expected
 
 
+def test_a_job_that_slurm_refused_was_not_killed():
+    job = JOB._replace(state="FAILED", signal=1, end=5)
+
+    assert (reasons.exit_code_of(job), reasons.reason_of(job)["kind"]) == (None, "fits-no-node")
+    assert reasons.exit_code_of(job._replace(nodelist="n1")) == 129
+
+
 NODES = [
     ("a", "gpu:nvidia_a100:8", "ampere"),
     ("b", "gpu:nvidia_a100:8", "ampere"),
@@ -149,6 +156,23 @@ def test_gpus_are_asked_for_by_the_clusters_own_names(fields, options):
     size = size_of(JobSpec(["true"], **fields), StandInCluster(nodes=NODES))
 
     assert size.options == options.split()
+
+
+@pytest.mark.parametrize(
+    ("fields", "phrase"),
+    [
+        ({"gpus": 64}, "64 GPUs, and this cluster has at most 8 for it"),
+        ({"gpus": 3, "nodes": 3}, "3 nodes, and this cluster has at most 2 for it"),
+        ({"gpus": 0, "nodes": 4}, "4 nodes, and this cluster has at most 3 for it"),
+        ({"cpu": 8500}, "9 CPUs, and this cluster has at most 8 for it on a node"),
+        ({"gpus": 0, "cpu": 9000}, "9 CPUs"),
+    ],
+)
+def test_a_job_that_no_nodes_could_ever_run_is_refused(fields, phrase):
+    nodes = [("a", "gpu:4", ""), ("b", "gpu:4", ""), ("c", "", "")]
+
+    with pytest.raises(UserError, match=phrase):
+        size_of(JobSpec(["true"], **fields), StandInCluster(nodes=nodes))
 
 
 def test_a_job_that_submits_passes_on_nothing_of_its_own():

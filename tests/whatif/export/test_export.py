@@ -54,6 +54,15 @@ def test_a_key_with_no_setting_is_listed_when_it_is_stated(table, kind):
     assert [p for p in patterns if not any(fnmatchcase(key, p) for key in keys)] == []
 
 
+@pytest.mark.parametrize(
+    ("preemption", "is_warned"), [("{}", True), ("{grace: 0}", False), ("{enabled: false}", False)]
+)
+def test_a_grace_comes_with_a_warning_that_slurm_may_not_requeue(preemption, is_warned):
+    cautions = " ".join(exported(f"preemption: {preemption}").cautions)
+
+    assert ("NOT requeued" in cautions) == ("#SBATCH --signal=URG@0" in cautions) == is_warned
+
+
 def test_every_key_that_is_said_to_be_exported_changes_a_setting():
     def settings(document):
         return exported(json.dumps(document, default=str))._replace(differences=[], cautions=[])

@@ -8,6 +8,7 @@ from giveway._backends.protocol import JobChanges, Remark
 from giveway._backends.slurm.finding import Finder, Found, Part, has_runner
 from giveway._backends.slurm.ids import Target
 from giveway._backends.slurm.options import check_names, whole_minutes
+from giveway._backends.slurm.refusals import explained
 from giveway._backends.slurm.reports import status_of
 from giveway._policy.slurm import slurm_name
 from giveway._protocol.errors import NOT_ALLOWED, UserError
@@ -64,7 +65,8 @@ class Change:
         if seconds := changes.get("time_limit"):
             settings.append(f"TimeLimit={whole_minutes(seconds) // 60:.0f}")
         try:
-            self._run("change", "scontrol", "update", f"JobId={self._ids(parts)}", *settings)
+            with explained(self._finder):
+                self._run("change", "scontrol", "update", f"JobId={self._ids(parts)}", *settings)
         except SlurmError as error:
             if seconds and isinstance(error, RefusedError) and self._is_own:
                 advice = "Only Slurm's operators may raise a time limit."

@@ -122,6 +122,8 @@ def batch_options(plan: Plan) -> list[str]:
 
 def directive_lines(script: Script, spec: JobSpec) -> Iterator[str]:
     """Yield a script's #SBATCH lines, but for those that would clash with the options given."""
+    if not needs_supervisor(spec) and all(each.option != "signal" for each in script.directives):
+        yield f"#SBATCH {notice.HARMLESS_NOTICE}"
     replaced = [*(_OF_MEMORY if spec.memory else ()), *(["cpus-per-gpu"] if spec.cpu else ())]
     for directive in script.directives:
         cause = _REFUSED_DIRECTIVES.get(directive.option)
@@ -152,8 +154,7 @@ def check_names(finder: Finder, tier: str | None, team: str | None) -> None:
         )
 
     def listed(*words: str) -> list[str]:
-        show = ("sacctmgr", "--noheader", "--parsable2", "show")
-        return finder.cluster.commands.run(*show, *words).splitlines()
+        return [name for name, *_ in finder.cluster.accounting_rows(*words)]
 
     if tier and slurm_name(tier) not in (known := listed("qos", "format=name")):
         raise UserError(f"--tier: Slurm has no QOS {quoted(tier)}. {suggest(tier, known)}")

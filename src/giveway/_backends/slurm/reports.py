@@ -78,7 +78,7 @@ def status_of_part(found: Found, part: Part) -> JobStatus:
         "preemptions": sum((note.get("stop") or {}).get("kind") == "preempted" for note in notes),
         "ran": sum(map(_time_of, notes)) or (_run_time(job) if has_started else None),
         "peak_memory_mib": max((note.get("peak_memory", 0) for note in notes), default=0) or None,
-        "checkpoint": record.plan.spec.checkpoint if record else "never",
+        "checkpoint": record.plan.spec.checkpoint if record else "unknown",
         "at_notice": next(filter(None, (note.get("at_notice") for note in notes[::-1])), None),
         "command": record.command(task) if record else None,
         "values": (record.values(task) or None) if record else None,
@@ -177,6 +177,8 @@ def story_of(finder: Finder, found: Found) -> JobStory:
     story["retries"] = sum(bool(run["exit_code"]) for run in runs[:-1])
     stops = (run["reason"]["kind"] for run in runs if run["reason"])
     story["preemptions"] = sum(kind == "preempted" for kind in stops)
+    if runs and not record:  # Only the accounts know how long a job of sbatch ran before.
+        story["ran"] = sum((run["ended_at"] or story["now"]) - run["started_at"] for run in runs)
     if record:
         job_id, output = found.target.job, record.plan.spec.output
         story["checkpoint_dir"] = record.checkpoint_folder(job_id, part.task)

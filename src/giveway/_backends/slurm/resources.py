@@ -30,6 +30,8 @@ def size_of(spec: JobSpec, cluster: Cluster) -> Size:
         raise unsupported(SLURM, "--mig with --gpu-model", "A slice's type names both. Drop one")
     wanted = [spec.mig] if spec.mig else list(spec.gpu_models)
     if not gpus:
+        if spec.cpu or spec.nodes:
+            _refuse_if_too_large(spec, 0, cluster.nodes())
         return Size(spec.nodes or 1, 0, [f"--nodes={spec.nodes or 1}"])
     nodes = [node for node in cluster.nodes() if node.gpus]
     if not nodes:
@@ -38,6 +40,7 @@ def size_of(spec: JobSpec, cluster: Cluster) -> Size:
             "with Gres= in slurm.conf. For a job that needs none, add --gpus 0."
         )
     model, options, nodes = _of_models(wanted, nodes) if wanted else ("", [], nodes)
+    _refuse_if_too_large(spec, gpus, nodes)
     largest = max(node.gpus[model] if model else sum(node.gpus.values()) for node in nodes)
     count = spec.nodes or next(
         (n for n in range(math.ceil(gpus / largest), len(nodes) + 1) if gpus % n == 0), None
@@ -51,6 +54,22 @@ def size_of(spec: JobSpec, cluster: Cluster) -> Size:
         raise UserError(f"{count_of(gpus, 'GPU')} cannot be divided evenly among {count} nodes.")
     gres = ":".join(filter(None, ["gpu", model, str(gpus // count)]))
     return Size(count, gpus // count, [f"--nodes={count}", f"--gres={gres}", *options])
+
+
+def _refuse_if_too_large(spec: JobSpec, gpus: int, nodes: list[Node]) -> None:
+    """Unless the site has EnforcePartLimits, Slurm takes such a job, and it waits for ever."""
+    most_cpus = max((node.cpus for node in nodes), default=0)
+    for noun, asked, most in (
+        ("GPU", gpus, sum(sum(node.gpus.values()) for node in nodes)),
+        ("node", spec.nodes or 1, len(nodes)),
+        ("CPU", math.ceil((spec.cpu or 0) / 1000), most_cpus),
+    ):
+        if nodes and asked > most:
+            where = " on a node" if noun == "CPU" else ""
+            raise UserError(
+                f"it asks for {count_of(asked, noun)}, and this cluster has at most {most:,} "
+                f"for it{where}."
+            )
 
 
 def cpus_and_memory(spec: JobSpec) -> list[str]:

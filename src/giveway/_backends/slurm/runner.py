@@ -195,10 +195,12 @@ class Runner:
         failure = next(filter(_has_failed, endings), None)
         is_stopped = not failure and any(ending["interrupted"] for ending in endings)
         is_slurms_stop = signal.SIGTERM in self._signals
-        # With no send_user_signal, Slurm's notice is a SIGTERM to the nodes' supervisors.
-        is_unexplained = is_stopped and not (self._cause or is_slurms_stop)
-        if is_unexplained and (job := self._ask_slurm()) and job.preempt_time:
-            self._cause = "preempted"
+        has_finished = len(endings) == self._plan.nodes and not (failure or is_stopped)
+        is_explained = has_finished or is_slurms_stop or (self._cause and is_stopped)
+        # Slurm's notice may be a SIGTERM to every step, of which the command then dies. Before
+        # 24.05, Slurm does not requeue a job that ends within its grace.
+        if not is_explained and (job := self._ask_slurm()) and job.preempt_time:
+            self._cause, is_stopped = "preempted", True
         facts: dict[str, Any] = {
             "ended_at": time.time(),
             "peak_memory": max((ending.get("peak_memory") or 0 for ending in endings), default=0),

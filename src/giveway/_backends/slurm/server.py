@@ -122,6 +122,8 @@ def _read(path: str) -> Published:
         raise UserError(f"{path}: {error.strerror}.") from None
     if found is None and path == _own_copy():
         raise UserError("no 'giveway serve --slurm' runs here.")
+    if found is None and not os.path.exists(path):
+        raise UserError(f"{path} does not exist. 'giveway serve --slurm --publish' writes it.")
     if found is None or not found.keys() >= Published.__required_keys__:
         raise UserError(f"{path} is not a file that 'giveway serve --slurm --publish' has written.")
     known = cast(Published, found)

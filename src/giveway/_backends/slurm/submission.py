@@ -26,6 +26,7 @@ from giveway._backends.slurm import options, variables
 from giveway._backends.slurm.dependencies import dependencies_of
 from giveway._backends.slurm.finding import Finder
 from giveway._backends.slurm.records import HOOK_SCRIPT, WITHDRAWN, Plan, Record, old_records, root
+from giveway._backends.slurm.refusals import explained
 from giveway._backends.slurm.reports import FAILED_DEPENDENCY
 from giveway._backends.slurm.resources import size_of
 from giveway._protocol.command.script_changes import fingerprints
@@ -137,7 +138,8 @@ class Submission:
             return [*lines, f"It would be cancelled at once, since job {failed} did not succeed."]
         script = self._batch_script(root() / "jobs")
         commands = Commands({**self._commands.environment, "SLURM_TIME_FORMAT": "%s"})
-        said = commands.call(*words, "--test-only", input=script).stderr
+        with explained(self._finder):
+            said = commands.call(*words, "--test-only", input=script).stderr
         if match := re.search(r"to start at ([0-9]+) .*? on nodes (\S+) in partition (\S+)", said):
             wait = int(match[1]) - time.time()
             when = f"in {show_duration(wait)}" if wait > 1 else "at once"
@@ -221,7 +223,8 @@ class Submission:
 
     def _sbatch(self, record: Record) -> str:
         words = ["sbatch", "--parsable", *self._batch_options, str(record.batch_script)]
-        done = self._commands.call(*words, folder=self._plan.spec.folder)
+        with explained(self._finder):
+            done = self._commands.call(*words, folder=self._plan.spec.folder)
         for line in done.stderr.splitlines():
             self._remark(one_line(line))
         if not (ids := re.findall(r"(?m)^([0-9]+)(?:;.*)?$", done.stdout)):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from giveway._policy.schema import Policy
-from giveway._slurm.notice import sbatch_options
+from giveway._slurm.notice import HARMLESS_NOTICE
 from giveway.whatif._export import accounting
 from giveway.whatif._export.accounting import GPU, Account, Qos, Settings
 from giveway.whatif._export.differences import Difference, Differences, list_keys_with_no_setting
@@ -92,8 +92,15 @@ def _cautions(
     if policy.preemption.enabled:
         cautions.append(
             "Jobs of the teams' accounts can be preempted from then on. One that cannot be "
-            "requeued is cancelled, and any other waits two minutes or more to start again. "
-            f"Notice is SIGTERM, unless a job has {sbatch_options()[0]}."
+            "requeued is cancelled, and any other waits two minutes or more to start again."
+        )
+    if policy.preemption.enabled and policy.preemption.grace:
+        cautions.append(
+            "Notice is SIGTERM to a job's steps, unless the job has a --signal. Before Slurm "
+            "24.05, a job that exits within its grace is NOT requeued, so a plain script with srun "
+            f"fails for good. Have users add the line #SBATCH {HARMLESS_NOTICE}, or set "
+            "preemption.grace to 0. Jobs of giveway run, and those that save with "
+            "giveway.checkpoint, come back."
         )
     parents = {account.parent for account in accounts}
     if empty := [a.name for a in accounts if not (a.users or a.groups or a.name in parents)]:
