@@ -19,6 +19,7 @@ from giveway._policy.load import parse_policy
 from giveway.whatif._inputs import fleet_for, read_history
 from tests.drivers.replay.test_simulation import run_log
 from tests.support import giveway
+from tests.web.checks import check_page
 
 HEADER = "job,submit,duration,gpus,peak_use"
 RECLAIM = "tiers: {standard: {reclaim_idle: true}}\n"
@@ -330,3 +331,17 @@ def test_memory_with_no_unit_is_named_and_not_used(on_card):
     report = on_card("80", "a,0,1h,0.5,,20")
 
     assert sum("'gpu_memory' is not used in 1 row" in note for note in report["notes"]) == 2
+
+
+@pytest.mark.slow
+def test_the_page_of_reclaims_works_in_a_browser(simulate, page, tmp_path):
+    uses = ("90% for 1h then 0%", "90% for 1h then 0% for 6h then 90%", "90%")
+    rows = [f"<b>{n},{n}h,10h,{n % 4 + 1},{uses[n % 3]},team-{n % 4}" for n in range(12)]
+    report = simulate(*rows, more=",team", nodes="2x8")
+    (tmp_path / "page.html").write_text(whatif.to_html(report))
+
+    page.goto((tmp_path / "page.html").as_uri())
+
+    listed = page.locator(".idle table").last.locator("tbody td:first-child").all_inner_texts()
+    assert sorted(listed) == sorted(f"<b>{n}" for n in range(12) if n % 3 < 2)
+    check_page(page, "whatif-idle")
