@@ -11,6 +11,8 @@ from giveway.whatif import _wording as wording
 from giveway.whatif._losers import Report, is_worse_off, worst_first
 from giveway.whatif._schedulers import policy_name
 from giveway.whatif._slurm_wording import slurm_rows
+from giveway.whatif._tuning import wording as tuning_wording
+from giveway.whatif._tuning.chart import trade_off_chart
 
 _SCHEDULERS_ACROSS_A_SHEET = 6
 
@@ -31,6 +33,8 @@ def render_page(report: Report) -> str:
         wording=wording,
         idle_wording=idle_wording,
         answer=answer,
+        tuning_wording=tuning_wording,
+        trade_off_chart=trade_off_chart,
         is_worse_off=is_worse_off,
         worst_first=worst_first,
         slurm_rows=list(slurm_rows(report)),

@@ -13,6 +13,7 @@ from giveway import whatif
 from giveway._policy.load import parse_policy
 from tests.processes import finish, start_giveway
 from tests.support import assert_refused, eventually, giveway
+from tests.web.checks import check_page
 from tests.whatif.tuning.histories import ROUND, SLOW_TO_PREEMPT, csv_of, rounds
 
 BUSY = csv_of(*rounds(range(15)))
@@ -48,8 +49,11 @@ def comment_of(path):
     return " ".join(line.removeprefix("#").strip() for line in lines)
 
 
-def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned):
-    done = giveway(*words(BUSY))
+@pytest.mark.long
+def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned, page):
+    html = tuned.with_suffix(".html")
+
+    done = giveway(*words(BUSY), "--html", html)
 
     assert done.returncode == 0, done.stderr
     assert tuned.read_text().partition("\n\n")[2] == SLOW_TO_PREEMPT.replace("1h", "1m")
@@ -59,8 +63,15 @@ def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned)
         assert "A new run is safe from most preemption for 1m. Over 6 variants" in said
     assert "mean delay  work redone" in done.stdout
     assert giveway("check", tuned).returncode == 0
+    page.goto(html.as_uri())
+    assert "the gain held" in page.locator("#tuning .good").inner_text()
+    assert {"your policy", "chosen"} <= {
+        *page.locator("#tuning .chart-legend li").all_inner_texts()
+    }
+    assert check_page(page, "tuning").count("preemption.min_runtime") == 1
 
 
+@pytest.mark.long
 def test_the_rest_of_the_history_gives_the_verdict_and_has_no_part_in_the_choice(tune, tuned, file):
     first = list(rounds(range(9)))
     spanning = f"other,experiment,{9 * ROUND - 60},{{}},1,never"

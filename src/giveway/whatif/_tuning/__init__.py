@@ -8,7 +8,7 @@
     figures         replays a policy, and measures it, with guarantee_waits
     parts           cuts a history in two, and makes variants of a part
     policy_file     writes the changes into the user's file
-    report          the results, as --json has them, with wording
+    report          the results, as --json has them, with wording and chart
 
 docs/evaluating/tuning.md describes the method.
 """
