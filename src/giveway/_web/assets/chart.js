@@ -154,7 +154,7 @@ function rangeOfX(chart, x) {
   const [first, last] = [x[0] ?? 0, x.at(-1) ?? 1];
   const hasBars = chart.series.some(({ kind }) => kind === "bars");
   const margin = chart.points ? (last - first) / 20 : hasBars ? (last - first) / Math.max(1, x.length - 1) / 2 : 0;
-  return first === last ? [first - 1, last + 1] : [first >= 0 && chart.points ? Math.max(0, first - margin) : first - margin, last + margin];
+  return first === last ? [first >= 0 && chart.points ? Math.max(0, first - 1) : first - 1, last + 1] : [first >= 0 && chart.points ? Math.max(0, first - margin) : first - margin, last + margin];
 }
 
 function plot(view) {

@@ -56,8 +56,9 @@ def describe_verdict(tuning: Report) -> str:
         )
     check = tuning["check"]
     result = f"On the part of the history that it did not see, {_describe_delay(check)}"
-    redone = _describe_figure("redone_work_pct", check)
-    result += f" Work redone went {redone}."
+    before, after = (f"{check[side]['redone_work_pct']:.2f}%" for side in ("before", "after"))
+    change = f"stayed at {before}" if before == after else f"went from {before} to {after}"
+    result += f" Work redone {change}."
     if verdict == Verdict.HELD:
         return f"{found}, and the gain held. {result}"
     if verdict == Verdict.UNCLEAR:
