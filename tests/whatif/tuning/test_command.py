@@ -101,6 +101,7 @@ def test_it_says_so_if_the_policy_is_the_best_already(tune, tuned):
 
     assert (tuning["verdict"], tuning["ended_by"]) == ("nothing-better", "finished")
     assert (tuning["changes"], tuning["check"]) == ([], None)
+    assert not any(point["is_chosen"] for point in tuning["trade_off"])
     assert tuned.read_text().partition("\n\n")[2] == best
     assert "found no policy that is clearly better" in comment_of(tuned)
 

@@ -183,7 +183,7 @@ def _trade_off(
                 mean_delay_s=round(figures.mean_delay_s, 1),
                 redone_work_pct=figures.redone_work_pct,
                 worse=worse_figures(start, figures),
-                is_chosen=candidate == chosen,
+                is_chosen=candidate == chosen != START,
             )
         )
     # Of policies that did alike, the one with the fewest changes stands for all.
