@@ -86,6 +86,10 @@ window.checks = (() => {
 
   // A live page changes, so what it should print is noted at the moment that it does.
   function notePrinting() {
+    // Blending makes each canvas a group in the PDF, where its paths could not otherwise be told from the page's.
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync("@media print { canvas { mix-blend-mode: multiply; } }");
+    document.adoptedStyleSheets = [sheet];
     const printable = (selector) => [...document.querySelectorAll(selector)]
       .filter((element) => isDisplayed(element) && !element.closest(NOT_PRINTED));
     addEventListener("beforeprint", () => {
