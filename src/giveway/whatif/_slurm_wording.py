@@ -74,7 +74,7 @@ def slurm_rows(report: Report) -> Iterator[StepsRow]:
 def _settings(report: Report) -> str:
     is_youngest = report["slurm"]["baseline"] == SLURM_YOUNGEST
     more = " and SchedulerParameters=preempt_youngest_first" if is_youngest else ""
-    return f"the settings from `giveway export slurm`{more}"
+    return f"the settings from 'giveway export slurm'{more}"
 
 
 def slurm_assumptions(report: Report) -> Iterator[str]:
@@ -135,7 +135,7 @@ def _describe_second_step(report: Report) -> Iterator[str]:
         yield f"Better off under Slurm, on average: {losers}."
     if step.is_gain and _lacks_many_limits(report):
         yield "Slurm may do much better with time limits, which this history lacks for many jobs."
-    yield "That scheduler runs on Kubernetes or on one machine, not within Slurm."
+    yield "Giveway's scheduler runs on Kubernetes or on one machine, not within Slurm."
 
 
 def _lacks_many_limits(report: Report) -> bool:
