@@ -12,7 +12,7 @@ _KEPT_PAST_ITS_PAUSE = 10.0
 
 
 class Paced(Generic[T]):
-    """After each making, this pauses so many times as long as that took, up to `longest_pause`.
+    """After each making, this pauses for so many times its CPU time, up to `longest_pause`.
 
     Nothing is made unless someone asks, and a value that nobody has asked to renew is dropped.
     """
@@ -51,7 +51,8 @@ class Paced(Generic[T]):
     async def _renew(self) -> T:
         if self._expiry:
             self._expiry.cancel()
-        began = time.monotonic()
+        # On a machine that its jobs keep busy, the time that passes would overstate the cost.
+        began = time.process_time()
         try:
             self._value = await self._make()
         except Exception:
@@ -59,9 +60,9 @@ class Paced(Generic[T]):
             raise
         finally:
             self._making = None
-            ended = time.monotonic()
-            pause = min(max((ended - began) * self._times, _SHORTEST_PAUSE), self._longest_pause)
-            self._due_at = ended + pause
+            worked = time.process_time() - began
+            pause = min(max(worked * self._times, _SHORTEST_PAUSE), self._longest_pause)
+            self._due_at = time.monotonic() + pause
         loop = asyncio.get_running_loop()
         self._expiry = loop.call_later(pause + _KEPT_PAST_ITS_PAUSE, self._drop)
         return self._value

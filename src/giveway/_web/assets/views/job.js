@@ -17,6 +17,7 @@ const PARTS = { pale: "waited", blue: "ran", red: "ran, and the work was lost" }
 
 const paragraph = (...children) => createElement("p", "", ...children);
 const sum = (amounts) => amounts.reduce((total, amount) => total + amount, 0);
+const gpuHours = (hours) => `${hours > 0 && hours < 0.01 ? "under 0.01" : formatNumber(hours)} GPU-hours`;
 const lengthOf = (attempt, story) => (attempt.ended_at ?? story.now) - attempt.started_at;
 
 // A fact with no value is left out.
@@ -127,7 +128,7 @@ function showCheckpoints(story) {
     ["Saving", wayOfSaving(checkpoints.checkpoint)],
     ["Last checkpoint", "saved_at" in checkpoints && last],
     ["At its last notice", AT_NOTICE[checkpoints.at_notice]],
-    ["Work lost", !story.problem && (lost ? `${formatDuration(lost)}, which is ${formatNumber(hours)} GPU-hours` : "None.")],
+    ["Work lost", !story.problem && (lost ? `${formatDuration(lost)}, which is ${gpuHours(hours)}` : "None.")],
   ])]);
 }
 
@@ -137,7 +138,7 @@ function showUse(story) {
   const measured = sum(attempts.map((attempt) => attempt.gpus * attempt.measured));
   const busy = sum(attempts.map((attempt) => attempt.gpus * attempt.measured * (attempt.use ?? 0)));
   fill("job-use", "Use of its GPUs", attempts.length ? [facts([
-    ["Held", `${formatNumber(held / 3600)} GPU-hours`],
+    ["Held", gpuHours(held / 3600)],
     ["Busy now", story.use !== null && `${Math.round(story.use)}%`],
     ["Busy on average", measured ? `${Math.round(busy / measured)}%, in the ${Math.min(100, Math.round((100 * measured) / held))}% of that time that was measured` : "Nothing has measured it."],
   ])] : null);
