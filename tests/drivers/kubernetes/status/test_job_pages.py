@@ -50,7 +50,7 @@ def test_a_jobs_page_follows_it_from_pod_to_pod_and_through_a_restart(cluster, p
     attempts = page.locator("#job-attempts")
     expect(attempts).to_contain_text(f"Attempt 1, as {team}/{first.name}")
     expect(attempts).to_contain_text(
-        re.compile(rf"way to job {team}/urgent \(.*team a, critical\)")
+        re.compile(rf"way to job {team}/urgent \(.*team {team}, critical\)")
     )
     expect(page.locator("#job-commands")).to_contain_text(
         f"giveway cancel --kubernetes {team}/train"
