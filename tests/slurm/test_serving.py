@@ -52,16 +52,17 @@ def running(slurm, *options, **more):
 
 
 def test_the_dashboard_has_each_job_and_outlives_a_restart(site, slurm, page):
+    slurm.run("sacctmgr", "-i", "add", "qos", "low")
+    slurm.run("sacctmgr", "-i", "add", "qos", "high", "Preempt=low", "Priority=10")
+    eventually(lambda: "QOS=high" in slurm.run("scontrol", "show", "assoc_mgr", "flags=qos"))
     whole_node = ("--gpus=2", "-wn1", "--time=60")
-    victim = slurm.submit(*whole_node, "--qos=yielding", "--job-name=<b>low", user=OWNER)
+    victim = slurm.submit(*whole_node, "--qos=low", "--job-name=<b>low", user=OWNER)
     slurm.wait_for(victim, "RUNNING")
     server = site.serve(policy="{}")
     link = server.status()["dashboard"]
     urgent = slurm.run(
-        "sbatch", "--parsable", *whole_node, "--qos=urgent", "--wrap=sleep 600 #hush"
+        "sbatch", "--parsable", *whole_node, "--qos=high", "--wrap=sleep 600 #hush"
     )
-    eventually(lambda: slurm.job(victim).preempt_time)
-    slurm.run("scancel", "--signal=KILL", "--full", victim)
     slurm.wait_for(urgent.strip(), "RUNNING")
     sweep = slurm.submit(*whole_node, "--array=1-9%2", user=OWNER)
     viewer = Viewer(link)
