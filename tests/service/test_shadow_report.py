@@ -9,8 +9,8 @@ import pytest
 
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Retention
+from giveway._service.metering.usage_report import PRICES, usage_report
 from giveway._service.shadow.report import shadow_report, stored_prices
-from giveway._service.usage_report import PRICES, usage_report
 from giveway._store.ledger import shadow, writing
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import Batch, Ending, Run, UsageInterval, VerdictKind

@@ -20,7 +20,7 @@ from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed
 from giveway._model.resources import Device, Node, Request, Task
 from giveway._policy.load import parse_policy
 from giveway._service.clock import Clock
-from giveway._service.fleet_meter import guarantees_of
+from giveway._service.metering.fleet_meter import guarantees_of
 from giveway._service.monitoring import DriverInfo, Monitoring
 from giveway._store.ledger.rows import (
     Batch,

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from giveway._model.resources import ALL_MODELS, Device, Node
 from giveway._policy.load import parse_policy
 from giveway._service.fleet_forecast import FleetForecast
-from giveway._service.fleet_meter import FleetMeter
+from giveway._service.metering.fleet_meter import FleetMeter
+from giveway._service.metering.usage_report import usage_report
 from giveway._service.start_estimates import estimator, forecast_fleet
-from giveway._service.usage_report import usage_report
 from giveway._slurm.commands import SlurmError
 from giveway._slurm.reservations import reservation_from
 from giveway._store.ledger import pruning, series, tables

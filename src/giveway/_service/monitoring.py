@@ -18,7 +18,7 @@ from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock
 from giveway._service.fleet_forecast import FleetForecast
 from giveway._service.job_source import JobSource
-from giveway._service.ledger_writer import WARN_AT, LedgerWriter
+from giveway._service.metering.ledger_writer import WARN_AT, LedgerWriter
 from giveway._service.webhook import Webhook
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow

@@ -6,9 +6,9 @@ from functools import partial
 
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError
+from giveway._service.metering.usage_report import SAVING_RULE, month_start, report_of_accounts
 from giveway._service.monitoring import Monitoring
 from giveway._service.reports import Report
-from giveway._service.usage_report import SAVING_RULE, month_start, report_of_accounts
 from giveway._store.ledger import reading
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.reading import Account, Totals

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from giveway._service.usage_report import usage_report
+from giveway._service.metering.usage_report import usage_report
 from giveway._slurm.commands import UnreachableError
 from giveway._slurm.tres import parse_tres
 from giveway._sources.slurm.gpus import sizes_of

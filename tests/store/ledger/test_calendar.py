@@ -20,10 +20,10 @@ from giveway._model.job import Checkpointing
 from giveway._model.reasons import Cleared
 from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
-from giveway._service import ledger_writer
 from giveway._service.clock import Clock
-from giveway._service.meter import ending_of
-from giveway._service.usage_report import usage_report
+from giveway._service.metering import ledger_writer
+from giveway._service.metering.meter import ending_of
+from giveway._service.metering.usage_report import usage_report
 from giveway._store.ledger import pruning, reading, tables
 from giveway._store.ledger.connection import MIGRATIONS, Ledger
 from giveway._store.ledger.rows import Batch, DeadlineRow, UsageInterval, Wait

@@ -20,8 +20,8 @@ from giveway import whatif
 from giveway._model.checkpoints import CheckpointStats, NoticeOutcome
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import Exited, Preempted, PreemptionReason, Reclaimed, RunLost
-from giveway._service.meter import Meter, ending_of
-from giveway._service.usage_report import usage_report
+from giveway._service.metering.meter import Meter, ending_of
+from giveway._service.metering.usage_report import usage_report
 from giveway._store.ledger import pruning, tables
 from giveway._store.ledger.connection import MIGRATIONS, Ledger
 from giveway._store.ledger.rows import EXTERNAL_TIER, Batch, DecisionRow, Ending, Run, UsageInterval

@@ -18,7 +18,7 @@ from giveway._model.job import Checkpointing
 from giveway._model.reasons import Exited, Reason, Reclaimed, RunLost, TimeLimitReached
 from giveway._policy.slurm import team_of_job
 from giveway._protocol.errors import UserError
-from giveway._service.ledger_writer import LedgerWriter
+from giveway._service.metering.ledger_writer import LedgerWriter
 from giveway._service.worker_thread import WorkerThread
 from giveway._slurm import runs
 from giveway._slurm.cluster import Cluster

@@ -14,9 +14,9 @@ from giveway._model.resources import WHOLE
 from giveway._policy.prices import ASSUMED_PRICE, Prices
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import UserError
+from giveway._service.metering.usage_report import PRICES, SHADOW_PRICES
 from giveway._service.reports import Report, in_gpus
 from giveway._service.shadow.wording import limits_of, summary_of
-from giveway._service.usage_report import PRICES, SHADOW_PRICES
 from giveway._store.ledger import reading, shadow
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import VerdictKind, VerdictSpan, Watch

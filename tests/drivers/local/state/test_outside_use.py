@@ -13,7 +13,7 @@ from giveway._drivers.local.host.machine import Machine
 from giveway._drivers.local.state.outside_use import OutsideUseRecorder
 from giveway._model.reasons import Behind, ShortOfCpuOrMemory
 from giveway._model.resources import UNPARTITIONED, DeviceRequest, Request, SharingMode, Task
-from giveway._service.meter import Meter
+from giveway._service.metering.meter import Meter
 from tests.support import eventually
 from tests.webhook_sink import WebhookSink
 

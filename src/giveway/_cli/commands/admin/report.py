@@ -30,8 +30,7 @@ from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
-from giveway._service.shadow.report import shadow_report, stored_prices
-from giveway._service.usage_report import (
+from giveway._service.metering.usage_report import (
     GROUPINGS,
     SAVING_RULE,
     in_whole_quarters,
@@ -40,6 +39,7 @@ from giveway._service.usage_report import (
     month_start,
     usage_report,
 )
+from giveway._service.shadow.report import shadow_report, stored_prices
 from giveway._store.ledger import shadow
 from giveway._store.ledger.connection import Ledger
 
@@ -194,7 +194,7 @@ def _reads_sacct(arguments: Namespace) -> bool:
 
 
 def _read_sacct(arguments: Namespace, since: float, until: float) -> Report:
-    from giveway._service.slurm_usage import slurm_usage_report
+    from giveway._service.metering.slurm_usage import slurm_usage_report
     from giveway._sources.slurm.state import live_accounts, saved_accounts
 
     policy = priced_policy(arguments)

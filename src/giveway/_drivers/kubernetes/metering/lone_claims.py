@@ -4,7 +4,7 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import ClaimInfo
 from giveway._kube.translate.dra.holdings import gpus_by_model
 from giveway._model.job import Checkpointing
-from giveway._service.meter import Meter
+from giveway._service.metering.meter import Meter
 from giveway._service.monitoring import EXTERNAL
 from giveway._store.ledger.rows import Ending, Run
 

@@ -22,7 +22,7 @@ from giveway._model.decisions import Decision, Promote, Stop
 from giveway._model.job import Checkpointing
 from giveway._model.reasons import DeadlineMissed, Deleted, Exited, Reason
 from giveway._model.resources import Node
-from giveway._service.meter import ending_of
+from giveway._service.metering.meter import ending_of
 from giveway._service.monitoring import EXTERNAL, Monitoring
 from giveway._store.ledger.rows import LATER_PART, DeadlineRow, Run
 

@@ -36,7 +36,7 @@ from giveway._model.events import Stopping
 from giveway._model.reasons import Cleared, Preempted, Reason, Reclaimed, TimeLimitReached
 from giveway._protocol.status import DecisionStatus
 from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
-from giveway._service.meter import ending_of
+from giveway._service.metering.meter import ending_of
 from giveway._service.monitoring import Monitoring
 from giveway._service.reports import reason_report
 from giveway._service.shadow.recorder import SHORTEST_DIFFERENCE

@@ -12,7 +12,7 @@ from giveway._kube.translate.attributes import default_attributes
 from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._model.decisions import Decision
 from giveway._model.reasons import Deleted
-from giveway._service.meter import Meter
+from giveway._service.metering.meter import Meter
 from giveway._store.ledger.rows import EXTERNAL_TIER, Ending
 
 

@@ -30,8 +30,8 @@ from giveway._protocol import sockets
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
 from giveway._protocol.periods import periods_of
 from giveway._service.lazy_dashboard import LazyDashboard
+from giveway._service.metering.usage_report import usage_report
 from giveway._service.start_estimates import deadline_verdicts, tell_engine
-from giveway._service.usage_report import usage_report
 
 log = logging.getLogger(__name__)
 

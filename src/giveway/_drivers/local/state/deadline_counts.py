@@ -5,7 +5,7 @@ from collections import defaultdict
 from giveway._drivers.local.state.journal import Journal
 from giveway._protocol.task_numbers import TaskNumbers
 from giveway._service.clock import Clock
-from giveway._service.meter import Meter
+from giveway._service.metering.meter import Meter
 from giveway._store.ledger.rows import DeadlineRow
 from giveway._store.records import JobRecord, JobState
 

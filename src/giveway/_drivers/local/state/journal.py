@@ -17,7 +17,7 @@ from giveway._model.reasons import AnyReason, AwaitingJobs, DependencyFailed, Ex
 from giveway._model.resources import Placement
 from giveway._protocol.home import Home
 from giveway._protocol.task_numbers import split_task_id
-from giveway._service.meter import ending_of
+from giveway._service.metering.meter import ending_of
 from giveway._store.job_store import JobStore
 from giveway._store.ledger.rows import Ending
 from giveway._store.records import DecisionRecord, JobRecord, JobState, KeyValue, Record, RunRecord

@@ -22,7 +22,7 @@ from giveway._model.reasons import (
 )
 from giveway._model.resources import WHOLE
 from giveway._model.use import Stretch, UseRecorder
-from giveway._service.reserved_meter import ReservedMeter
+from giveway._service.metering.reserved_meter import ReservedMeter
 from giveway._store.ledger.rows import Batch, DeadlineRow, DecisionRow, Ending, Run, UsageInterval
 
 _MAX_BUFFERED = 200_000

@@ -9,8 +9,8 @@ from giveway._policy.prices import Prices
 from giveway._policy.schema import Policy
 from giveway._policy.slurm import team_of_job, tier_of_qos
 from giveway._protocol.units import count_of
+from giveway._service.metering.usage_report import report_of_accounts
 from giveway._service.reports import Report
-from giveway._service.usage_report import report_of_accounts
 from giveway._slurm.runs import Run
 from giveway._sources.slurm.gpus import counts_of_job, sizes_of
 from giveway._sources.slurm.runs import period_of

@@ -12,9 +12,9 @@ from giveway._engine import Engine, spend_limits_used
 from giveway._model.events import Event, Hours, Spent
 from giveway._protocol.errors import UserError
 from giveway._service.clock import Clock
-from giveway._service.fleet_meter import FleetMeter
-from giveway._service.meter import Meter
-from giveway._service.usage_report import PRICES, SHADOW_PRICES, month_start
+from giveway._service.metering.fleet_meter import FleetMeter
+from giveway._service.metering.meter import Meter
+from giveway._service.metering.usage_report import PRICES, SHADOW_PRICES, month_start
 from giveway._service.worker_thread import WorkerThread
 from giveway._store.ledger import pruning, reading, writing
 from giveway._store.ledger.connection import Ledger
