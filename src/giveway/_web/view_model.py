@@ -15,6 +15,8 @@ FREE = -1
 CLOSED = -2
 
 _WAITING_SHOWN = 5
+_LONGEST_QUEUE_ORDERED = 2000
+"""To put a longer queue in order would hold up the first view, and the scheduler."""
 
 
 def build_scene(monitoring: Monitoring) -> Report:
@@ -48,18 +50,19 @@ def build_scene(monitoring: Monitoring) -> Report:
 
 
 def _queue(monitoring: Monitoring, now: float) -> tuple[int, list[Report]]:
-    """Return how many jobs wait, and the first of them."""
+    """Return how many jobs wait, and the first of them unless there are very many."""
     if other := monitoring.driver_info.other_queue():
         rows = [
             job._asdict() | {"id": job.name.partition(" ")[0], "gpus": in_gpus(job.gpus)}
             for job in other.first[:_WAITING_SHOWN]
         ]
         return sum(group.jobs for group in other.groups), rows
+    waiting = monitoring.engine.count_waiting()
+    if waiting > _LONGEST_QUEUE_ORDERED:
+        return waiting, []
     queue = monitoring.engine.queue_order(everyone=True, most=_WAITING_SHOWN)
     first = filter(None, map(monitoring.engine.job, queue))
-    return monitoring.engine.count_waiting(), [
-        _waiting_job(monitoring, view, now) for view in first
-    ]
+    return waiting, [_waiting_job(monitoring, view, now) for view in first]
 
 
 def _map_of_nodes(engine: Engine, running: list[JobView], marks: Marks) -> list[list[object]]:

@@ -43,7 +43,8 @@ function showFigures(scene, month) {
 
 function showJobs(page, scene) {
   const waiting = scene.queue.map((job) => keyed(job.id, [...jobCells(job), formatDuration(scene.now - job.since), job.reason]));
-  fillTable("queue", [...JOB_COLUMNS, ["Waited", "number"], ["Why it waits", "name"]], waiting, "Nothing waits.");
+  fillTable("queue", [...JOB_COLUMNS, ["Waited", "number"], ["Why it waits", "name"]], waiting,
+    scene.waiting ? `${formatNumber(scene.waiting)} jobs wait. The list of jobs has them in order.` : "Nothing waits.");
   const idle = scene.jobs.filter((job) => job.idle).sort((a, b) => b.gpus - a.gpus);
   const rows = idle.slice(0, MOST_IDLE_JOBS).map((job) => keyed(job.id, [...jobCells(job), job.idle]));
   if (idle.length > rows.length) rows.push([`and ${formatNumber(idle.length - rows.length)} more`, "", "", "", "", ""]);
