@@ -60,9 +60,7 @@ def test_the_dashboard_has_each_job_and_outlives_a_restart(site, slurm, page):
     slurm.wait_for(victim, "RUNNING")
     server = site.serve(policy="{}")
     link = server.status()["dashboard"]
-    urgent = slurm.run(
-        "sbatch", "--parsable", *whole_node, "--qos=high", "--wrap=sleep 600 #hush"
-    )
+    urgent = slurm.run("sbatch", "--parsable", *whole_node, "--qos=high", "--wrap=sleep 600 #hush")
     slurm.wait_for(urgent.strip(), "RUNNING")
     sweep = slurm.submit(*whole_node, "--array=1-9%2", user=OWNER)
     viewer = Viewer(link)
