@@ -32,7 +32,10 @@ def head_of(state: State, job_class: JobClass) -> JobInfo:
     return min(firsts, key=lambda job: (use_of(job.spec.user, state.now), job.age))
 
 
-def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> QueueOrder:
+def order_of(
+    state: State, job: JobInfo, attempts: list[Attempt] | Reason, lead: float | None = None
+) -> QueueOrder:
+    """`lead` is the job's `lead_of_user`, if the caller has that already."""
     if isinstance(attempts, Reason):
         return *_LAST, job.age
     best = attempts[0]
@@ -50,7 +53,7 @@ def order_of(state: State, job: JobInfo, attempts: list[Attempt] | Reason) -> Qu
         not (best.rank.is_borrowing and not lag and has_head_start(state, job)),
         team_use,
         lag,
-        lead_of_user(state, job),
+        lead_of_user(state, job) if lead is None else lead,
         not job.head_start_left(state.policy.preemption),
         not best.starving,
         job.age,
@@ -89,6 +92,7 @@ def pending_in_order(state: State, most: int | None = None) -> list[JobInfo]:
     With `most`, only so many are returned, and the length of the queue costs nothing.
     """
     places = {}
+    leads: dict[object, float] = {}
     room = None if most is None else most + 1  # One of a user's may starve, and come elsewhere.
     for job_class in state.queue.classes():
         if job_class.refusal.inadmissible and not job_class.head.is_replica:
@@ -96,7 +100,10 @@ def pending_in_order(state: State, most: int | None = None) -> list[JobInfo]:
         starving = job_class.team_queue.starving
         for jobs in job_class.by_user.values():
             if first := next((job for job in jobs if job is not starving), None):
-                order = order_of(state, first, attempts_for(state, first))[:-1]
+                user = job_class.team_queue, first.spec.user
+                if user not in leads:
+                    leads[user] = lead_of_user(state, first)
+                order = order_of(state, first, attempts_for(state, first), leads[user])[:-1]
                 places.update({job: (*order, job.age) for job in jobs[:room]})
         if starving and state.queue.class_of[starving] is job_class:
             places[starving] = order_of(state, starving, attempts_for(state, starving))
