@@ -5,8 +5,10 @@ import csv
 import io
 import json
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -33,6 +35,7 @@ HOUR = 3600
 T0 = datetime(2024, 3, 1, tzinfo=UTC).timestamp()
 DONE = Ending("exited", "")
 PREEMPTED = Preempted("other", PreemptionReason.TIER)
+FIRST_LEDGER = Path(__file__).parents[2] / "released/0.1.0/state/ledger.db"
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -98,6 +101,61 @@ def test_migrations_build_exactly_the_declared_tables(ledger):
     with ledger.writing() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "ledger_version"})
         assert compare_metadata(context, tables.metadata) == []
+
+
+def test_a_migration_alone_may_take_long(postgres, monkeypatch):
+    timeouts = []
+
+    def note_timeout(connection, *_):
+        timeouts.append(connection.scalar(sa.text("SHOW statement_timeout")))
+
+    monkeypatch.setattr("giveway._store.ledger.connection.migrate", note_timeout)
+    with contextlib.closing(Ledger(postgres.new_database())) as new, new.writing() as connection:
+        note_timeout(connection)
+
+    assert timeouts == ["0", "2min"]
+
+
+def test_pruning_leaves_out_no_table_that_grows(tmp_path, monkeypatch):
+    pruned = set()
+
+    def keep_all(connection, time_column, days):
+        pruned.add(time_column.table.name)
+        return 0
+
+    monkeypatch.setattr(pruning, "retention_cutoff", keep_all)
+    with contextlib.closing(Ledger(str(tmp_path / "ledger.db"))) as new:
+        pruning.prune(new, days=1, days_of_decisions=1)
+
+    assert tables.metadata.tables.keys() - pruned == {"facts", "guarantees"}
+
+
+def test_the_first_releases_ledger_keeps_every_row(ledger, tmp_path):
+    released = sa.create_engine(f"sqlite:///{shutil.copy(FIRST_LEDGER, tmp_path / 'first.db')}")
+    schema = sa.MetaData()
+    with released.connect() as connection:
+        version = connection.scalar(sa.text("SELECT * FROM ledger_version"))
+        schema.reflect(connection, only=lambda name, _: name != "ledger_version")
+        rows = {table: connection.execute(table.select()).all() for table in schema.sorted_tables}
+    released.dispose()
+    with ledger._connected(create=True) as engine, engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, version)
+        for table, old in rows.items():
+            for row in old:
+                connection.execute(table.insert().values(row._asdict()))
+
+    with ledger.writing() as connection:
+        for table, old in rows.items():
+            kept = connection.execute(table.select()).all()
+            assert sorted(map(str, kept)) == sorted(map(str, old)), table.name
+        held, *totals = (
+            connection.scalar(sa.select(sa.func.sum(table.c.held)))
+            for table in (tables.usage, tables.recent_totals, tables.daily_totals)
+        )
+    assert held > 0
+    assert totals == pytest.approx([held, held])
 
 
 def fill(ledger):

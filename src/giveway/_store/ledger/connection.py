@@ -19,7 +19,11 @@ _CONNECTION_TIMEOUTS = {
     "keepalives_idle": "10",
 }
 _NOT_A_PATH = re.compile(r"(^|\s)(host|dbname|user|password)\s*=|:.*@")
-_TRANSACTION_TIMEOUTS = {"statement_timeout": "120s", "idle_in_transaction_session_timeout": "30s"}
+_TRANSACTION_TIMEOUTS = {
+    "statement_timeout": "120s",
+    "lock_timeout": "120s",
+    "idle_in_transaction_session_timeout": "30s",
+}
 
 
 class LedgerError(UserError):
@@ -61,13 +65,21 @@ class Ledger:
         with self._connected(create=True) as engine, engine.begin() as connection:
             if self.is_shared:
                 # A leader that freezes in the middle must not keep the next one out.
-                for name, value in _TRANSACTION_TIMEOUTS.items():
-                    connection.execute(sa.select(sa.func.set_config(name, value, True)))
+                self._set_timeouts(connection, _TRANSACTION_TIMEOUTS)
                 connection.execute(_TAKE_WRITER_LOCK)
             if not self._is_migrated:
+                # An index on a large table would be timed out at every try, and never be made.
+                self._set_timeouts(connection, {"statement_timeout": "0"})
                 migrate(connection, MIGRATIONS, self.name)
+                self._set_timeouts(connection, _TRANSACTION_TIMEOUTS)
             yield connection
         self._is_migrated = True
+
+    def _set_timeouts(self, connection: sa.Connection, timeouts: dict[str, str]) -> None:
+        """Set PostgreSQL's timeouts for the rest of the transaction. SQLite has none."""
+        if self.is_shared:
+            for name, value in timeouts.items():
+                connection.execute(sa.select(sa.func.set_config(name, value, True)))
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
