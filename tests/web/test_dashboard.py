@@ -1,12 +1,14 @@
 """The dashboard of a real server, in a real browser."""
 
 import http.client
+import socket
 from urllib.parse import urlsplit
 
 import psutil
 from playwright.sync_api import expect
 
 from tests.support import assert_refused, eventually, free_port
+from tests.web.viewer import Viewer
 
 expect.set_options(timeout=120_000)
 
@@ -50,6 +52,36 @@ def test_it_needs_its_token_and_its_host_and_only_reads(machine):
     )
     listening = psutil.Process(machine.server.pid).net_connections()
     assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
+
+
+def test_a_token_whose_port_was_taken_is_given_up(machine):
+    old = Viewer(link_of(machine.serve()))
+    machine.kill_server()
+
+    with socket.create_server(("127.0.0.1", urlsplit(old.address).port)):
+        machine.start_again()
+        link = link_of(machine)
+
+    assert fetch(link, "/pulse.json", Authorization=f"Bearer {old.token}")[0] == 401
+    assert Viewer(link).get("/pulse.json")[0] == 200
+    machine.kill_server()
+    machine.start_again()
+    assert link_of(machine) == link
+
+
+def test_the_routes_of_the_first_release_keep_their_keys(machine):
+    machine.serve(gpus=1, policy="teams: {ops: {guarantee: 1}}")
+    for _ in range(7):
+        machine.submit("sleep 1000", "--team ops")
+    viewer = Viewer(link_of(machine))
+
+    eventually(lambda: len(viewer.json("/scene.json")["queue"]) == 6)
+    eventually(lambda: viewer.get("/history.json")[0] == 200)
+
+    assert viewer.json("/scene.json")["teams"][0].keys() >= {"used", "limit", "protected", "spare"}
+    history = viewer.json("/history.json")
+    assert history.keys() == {"series", "step", "notices", "month", "saving_rule"}
+    assert history["month"].keys() >= {"since", "until", "lines", "total"}
 
 
 def test_its_link_outlasts_a_restart_and_a_port_in_use_is_named(machine):

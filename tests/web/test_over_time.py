@@ -24,7 +24,7 @@ from giveway._store.ledger import pruning, series, tables
 from giveway._store.ledger.connection import MIGRATIONS, Ledger
 from giveway._store.ledger.rows import Batch, Ending, FleetSpan, Guarantees, UsageInterval
 from giveway._store.ledger.writing import write
-from giveway._web.history import MonthCosts
+from giveway._web.month_costs import MonthCosts
 from giveway._web.over_time import timeline
 from giveway._web.over_time.frame import Present
 from giveway._web.over_time.lanes import Lanes
@@ -182,7 +182,7 @@ def month_costs(from_ledger, now):
     async def ask(query):
         return query(from_ledger)
 
-    writer = SimpleNamespace(ask=ask, problem=None, written_at=now)
+    writer = SimpleNamespace(ask=ask, require_open=lambda: None)
     clock, engine = SimpleNamespace(now=lambda: now), SimpleNamespace(policy=parse_policy(""))
     return MonthCosts(SimpleNamespace(ledger_writer=writer, clock=clock, engine=engine))
 

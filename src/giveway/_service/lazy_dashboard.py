@@ -2,11 +2,27 @@
 
 import asyncio
 import contextlib
+import hashlib
+import logging
 import secrets
+from urllib.parse import urlsplit
 
+from giveway._protocol.errors import UserError
 from giveway._protocol.home import Home
 from giveway._protocol.run_files import read_json, write_json
 from giveway._service.monitoring import Monitoring, Sinks
+
+log = logging.getLogger(__name__)
+
+_PORTS = range(20_000, 29_000)
+"""These lie above those that jobs are given, and below 29500 and those that the kernel picks."""
+_TOKENS_TRIED = 20
+
+
+def port_of(token: str) -> int:
+    """Return a token's port. Like the token, it outlives a restart and is each server's own."""
+    digest = hashlib.sha256(f"port {token}".encode()).digest()
+    return _PORTS[int.from_bytes(digest[:4]) % len(_PORTS)]
 
 
 class LazyDashboard:
@@ -31,18 +47,29 @@ class LazyDashboard:
         """Return the dashboard's address with its token, starting it if need be."""
         async with self._starting:
             if self._link is None:
-                token = self._load_or_create_token()
-                dashboard = self._sinks.dashboard(self._monitoring, token)
-                address = await self._cleanup.enter_async_context(dashboard)
-                self._link = f"{address}/?token={token}"
+                self._link = await self._open()
         return self._link
 
-    def _load_or_create_token(self) -> str:
+    async def _open(self) -> str:
+        """Open pages send the token to whoever holds its port, so a token goes with its port."""
         path = str(self._home.dashboard_token)
-        saved = read_json(path) or {}
-        token = saved.get("token")
-        if not isinstance(token, str) or not token:
-            token = secrets.token_urlsafe(24)
-            with contextlib.suppress(OSError):
-                write_json(path, {"token": token})
-        return token
+        saved = (read_json(path) or {}).get("token")
+        for number in range(_TOKENS_TRIED):
+            is_kept = number == 0 and isinstance(saved, str) and saved != ""
+            token = str(saved) if is_kept else secrets.token_urlsafe(24)
+            async with contextlib.AsyncExitStack() as serving:
+                dashboard = self._sinks.dashboard(self._monitoring, token)
+                address = await serving.enter_async_context(dashboard)
+                if self._sinks.dashboard_port or urlsplit(address).port == port_of(token):
+                    if not is_kept:
+                        with contextlib.suppress(OSError):
+                            write_json(path, {"token": token})
+                    self._cleanup.push_async_exit(serving.pop_all())
+                    return f"{address}/?token={token}"
+            if is_kept:
+                log.warning(
+                    "another program has the dashboard's port, %s, and may have been sent its "
+                    "token. Both are changed: 'giveway dashboard' prints the new link.",
+                    port_of(token),
+                )
+        raise UserError("the dashboard finds no free port. Name one with 'serve --dashboard'.")

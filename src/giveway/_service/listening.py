@@ -1,7 +1,7 @@
 """This module serves HTTP on an address that a flag has named."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 
@@ -12,11 +12,11 @@ Address = tuple[str, int]
 
 @contextlib.asynccontextmanager
 async def listening(
-    flag: str, address: Address | None, application: web.Application, preferred: Iterable[int] = ()
+    flag: str, address: Address | None, application: web.Application, preferred: int = 0
 ) -> AsyncIterator[int]:
     """Yield the port. With no address, nothing listens.
 
-    Port 0 means the first free one of `preferred`, or else one that the system picks.
+    Port 0 means `preferred` if that is free, or else one that the system picks.
     """
     if address is None:
         yield 0
@@ -25,7 +25,7 @@ async def listening(
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        for candidate in [port] if port else [*preferred, 0]:
+        for candidate in [port] if port else [preferred, 0]:
             try:
                 await web.TCPSite(runner, host or None, candidate).start()
                 break

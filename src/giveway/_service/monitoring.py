@@ -51,6 +51,8 @@ class Sinks(NamedTuple):
     """Serves the dashboard with the given token, and yields its address."""
     metrics: "Callable[[Callable[[], Monitoring | None]], AbstractAsyncContextManager[object]]"
     """Serves the metrics. It asks for the Monitoring each time, as a standby replica has none."""
+    dashboard_port: int
+    """The port that the user has named for the dashboard, or 0."""
 
 
 class WaitingJob(NamedTuple):

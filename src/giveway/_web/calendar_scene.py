@@ -1,4 +1,4 @@
-"""This module builds the calendar's part of scene.json. Its moments are dates, in Unix time."""
+"""This module builds the calendar's part of the overview. Its moments are dates, in Unix time."""
 
 import heapq
 from collections import Counter

@@ -15,15 +15,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from giveway._protocol.errors import UserError
+from giveway._service.lazy_dashboard import port_of
 from giveway._service.listening import Address, listening
 from giveway._service.monitoring import Monitoring
 from giveway._web import refusals
-from giveway._web.history import MonthCosts
+from giveway._web.history import read_history
 from giveway._web.jobs.preemptions import latest_preemptions
 from giveway._web.jobs.routes import BadQuery, JobRoutes
+from giveway._web.month_costs import MonthCosts
 from giveway._web.over_time.views import ViewsOverTime
 from giveway._web.pages import ASSETS
-from giveway._web.view_model import build_scene
+from giveway._web.view_model import build_overview, build_scene
 
 _CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
@@ -36,9 +38,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _COOKIE_LASTS = 90 * 86400
-_PORTS = range(20_000, 29_000)
-"""These lie above those that jobs are given, and below 29500 and those that the kernel picks."""
-_PORTS_TRIED = 8
 _SCENE_TTL = 1.0
 _HISTORY_TTL = 3.0
 _TTL_PER_SECOND_OF_WORK = 20
@@ -148,8 +147,8 @@ async def serving_dashboard(
         info = monitoring.driver_info
         return {"title": info.title, "problems": info.problems()}
 
-    async def preemptions() -> object:
-        return await latest_preemptions(monitoring)
+    async def overview() -> object:
+        return build_overview(monitoring)
 
     async def scene() -> object:
         return build_scene(monitoring)
@@ -163,9 +162,13 @@ async def serving_dashboard(
         "/pulse.json": _CachedJson(pulse, _SCENE_TTL).respond,
         "/jobs.json": partial(_answer, jobs.page),
         "/job.json": partial(_answer, jobs.one),
-        "/preemptions.json": _CachedJson(preemptions, _HISTORY_TTL).respond,
+        "/preemptions.json": _CachedJson(
+            partial(latest_preemptions, monitoring), _HISTORY_TTL
+        ).respond,
+        "/overview.json": _CachedJson(overview, _SCENE_TTL).respond,
+        "/costs.json": _CachedJson(MonthCosts(monitoring).report, _HISTORY_TTL).respond,
         "/scene.json": _CachedJson(scene, _SCENE_TTL).respond,
-        "/history.json": _CachedJson(MonthCosts(monitoring).report, _HISTORY_TTL).respond,
+        "/history.json": _CachedJson(partial(read_history, monitoring), _HISTORY_TTL).respond,
         **{
             route: _CachedJson(build, _HISTORY_TTL).respond
             for route, build in ViewsOverTime(monitoring).routes().items()
@@ -173,15 +176,8 @@ async def serving_dashboard(
     }
     application.add_routes([web.get(route, handler) for route, handler in routes.items()])
     with contextlib.closing(jobs):
-        async with listening("--dashboard", address, application, _ports_of(token)) as port:
+        async with listening("--dashboard", address, application, port_of(token)) as port:
             yield f"http://{_host_in_url(host, names)}:{port}"
-
-
-def _ports_of(token: str) -> list[int]:
-    """A token outlives a restart and is each server's own, so ports that follow from it are too."""
-    digest = hashlib.sha256(f"port {token}".encode()).digest()
-    first = int.from_bytes(digest[:4])
-    return [_PORTS[(first + step) % len(_PORTS)] for step in range(_PORTS_TRIED)]
 
 
 def _host_in_url(listening_on: str, names: Collection[str]) -> str:

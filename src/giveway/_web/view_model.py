@@ -1,4 +1,4 @@
-"""This module builds scene.json, which is the fleet as the dashboard draws it.
+"""This module builds overview.json and scene.json, which are the fleet as the dashboard draws it.
 
 It reads only the engine and a summary of the queue, so no job's command line can reach a viewer.
 """
@@ -6,7 +6,7 @@ It reads only the engine and a summary of the queue, so no job's command line ca
 from giveway._engine import ALLOCATED, Engine, JobView, Phase
 from giveway._model.resources import ALL_MODELS, DeviceState
 from giveway._service.monitoring import EXTERNAL, Monitoring
-from giveway._service.reports import Report, calendar_reports, in_gpus
+from giveway._service.reports import Report, calendar_reports, in_gpus, team_reports
 from giveway._web.calendar_scene import Marks, booking_rows, deadline_rows, job_label, marks_of
 from giveway._web.over_time.teams import teams_now
 
@@ -14,18 +14,33 @@ from giveway._web.over_time.teams import teams_now
 FREE = -1
 CLOSED = -2
 
-_WAITING_SHOWN = 5
+_WAITING_IN_A_SCENE = 100
+_WAITING_IN_THE_OVERVIEW = 5
 _LONGEST_QUEUE_ORDERED = 2000
 """To put a longer queue in order would hold up the first view, and the scheduler."""
 
 
+def build_overview(monitoring: Monitoring) -> Report:
+    """This has the first waiting jobs, unless the engine has very many."""
+    engine = monitoring.engine
+    most_waiting = _WAITING_IN_THE_OVERVIEW
+    if engine.count_waiting() > _LONGEST_QUEUE_ORDERED:
+        most_waiting = 0
+    return _fleet(monitoring, most_waiting) | {"teams": teams_now(engine)["teams"]}
+
+
 def build_scene(monitoring: Monitoring) -> Report:
+    """No page reads this, but version 0.1.0 offered it."""
+    return _fleet(monitoring, _WAITING_IN_A_SCENE) | {"teams": team_reports(monitoring.engine)}
+
+
+def _fleet(monitoring: Monitoring, most_waiting: int) -> Report:
     engine = monitoring.engine
     now = monitoring.clock.now()
     uses = monitoring.utilisation
     running = [view for view in engine.jobs() if view.phase in ALLOCATED and view.gpus]
     measured = [view for view in running if view.job.id in uses]
-    waiting, queue = _queue(monitoring, now)
+    waiting, queue = _queue(monitoring, now, most_waiting)
     date_ahead = monitoring.clock.date_ahead()
     calendar = calendar_reports(engine, date_ahead, now)
     return {
@@ -43,25 +58,22 @@ def build_scene(monitoring: Monitoring) -> Report:
         "jobs": [_running_job(monitoring, view, uses.get(view.job.id), now) for view in running],
         "waiting": waiting,
         "queue": queue,
-        "teams": teams_now(engine)["teams"],
         "calendar": booking_rows(monitoring, calendar),
         "deadlines": deadline_rows(monitoring, now, date_ahead),
     }
 
 
-def _queue(monitoring: Monitoring, now: float) -> tuple[int, list[Report]]:
-    """Return how many jobs wait, and the first of them unless there are very many."""
+def _queue(monitoring: Monitoring, now: float, most: int) -> tuple[int, list[Report]]:
+    """Return how many jobs wait, and the first of them."""
     if other := monitoring.driver_info.other_queue():
         rows = [
             job._asdict() | {"id": job.name.partition(" ")[0], "gpus": in_gpus(job.gpus)}
-            for job in other.first[:_WAITING_SHOWN]
+            for job in other.first[:most]
         ]
         return sum(group.jobs for group in other.groups), rows
-    waiting = monitoring.engine.count_waiting()
-    if waiting > _LONGEST_QUEUE_ORDERED:
-        return waiting, []
-    queue = monitoring.engine.queue_order(everyone=True, most=_WAITING_SHOWN)
+    queue = monitoring.engine.queue_order(everyone=True, most=most) if most else []
     first = filter(None, map(monitoring.engine.job, queue))
+    waiting = monitoring.engine.count_waiting()
     return waiting, [_waiting_job(monitoring, view, now) for view in first]
 
 

@@ -57,11 +57,11 @@ def sinks_of(options: Mapping[str, Any], ledger_file: Path) -> Sinks:
     database = options.get("database") or os.environ.get("GIVEWAY_DATABASE") or str(ledger_file)
     Ledger(database)  # It refuses a bad address, before the server has begun anything.
     webhook = checked_url("--webhook", options.get("webhook") or os.environ.get("GIVEWAY_WEBHOOK"))
+    host, port = options.get("dashboard") or ("", 0)
 
     def dashboard(monitoring: Monitoring, token: str) -> AbstractAsyncContextManager[str]:
         from giveway._web.dashboard import serving_dashboard
 
-        host, port = options.get("dashboard") or ("", 0)
         host_names = options.get("dashboard_host") or []
         return serving_dashboard((host or _LOOPBACK, port), host_names, monitoring, token)
 
@@ -72,4 +72,4 @@ def sinks_of(options: Mapping[str, Any], ledger_file: Path) -> Sinks:
 
         return serving_metrics(tuple(options["metrics"]), leader)
 
-    return Sinks(database, webhook, dashboard, metrics)
+    return Sinks(database, webhook, dashboard, metrics, port)

@@ -236,6 +236,11 @@ class LedgerWriter:
         if await self.is_news(name):
             self._announce(self.budget_warning(team, fraction))
 
+    def require_open(self) -> None:
+        """Raise UserError unless the last write succeeded, so that no page waits on an outage."""
+        if self.problem or self.written_at is None:
+            raise UserError(self.problem or "the ledger is being opened.")
+
     async def is_news(self, name: str) -> bool:
         """Set a mark, and say whether no server had. In an outage, it is better to speak twice."""
         name = f"shadow {name}" if self.is_shadow else name

@@ -12,13 +12,14 @@ from giveway._model.events import Hours
 from giveway._model.resources import WHOLE
 from giveway._model.use import Stretch
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import EXTERNAL_TIER, RESERVED, Wait
+from giveway._store.ledger.rows import EXTERNAL_TIER, RESERVED, DecisionRow, Wait
 from giveway._store.ledger.tables import (
     HAD_TO_WAIT,
     RESERVED_AMOUNTS,
     RUN_AMOUNTS,
     USAGE_AMOUNTS,
     deadlines,
+    decisions,
     facts,
     reserved,
     runs,
@@ -358,6 +359,26 @@ def hours_held(ledger: Ledger, since: float) -> Hours:
         for team, model, seconds in connection.execute(query):
             hours.setdefault(team, {})[model] = seconds / _HOUR
     return hours
+
+
+def seconds_by_quarter(ledger: Ledger, since: float) -> list[tuple[int, float, float, float]]:
+    """Return the start of each quarter of an hour, with its GPU-seconds held, measured and used."""
+    amounts = (sa.func.sum(usage.c[name]) for name in ("held", "measured", "used"))
+    query = sa.select(usage.c.at, *amounts).where(usage.c.at >= since).group_by(usage.c.at)
+    with ledger.reading() as connection:
+        return [tuple(row) for row in connection.execute(query.order_by(usage.c.at))]
+
+
+def latest_notices(ledger: Ledger, since: float, limit: int) -> list[DecisionRow]:
+    """Return the decisions that gave a job notice, newest first."""
+    query = (
+        sa.select(*(decisions.c[name] for name in DecisionRow.__struct_fields__))
+        .where(decisions.c.at >= since, decisions.c.action == "notice")
+        .order_by(decisions.c.at.desc())
+        .limit(limit)
+    )
+    with ledger.reading() as connection:
+        return [DecisionRow(*row) for row in connection.execute(query)]
 
 
 def get_value(ledger: Ledger, name: str) -> Any:

@@ -152,8 +152,7 @@ async def _read(unread: Iterator[ListedJob]) -> list[ListedJob]:
 async def ask_ledger(monitoring: Monitoring, query: Callable[[Ledger], T]) -> T:
     """Raises UserError soon if the ledger is out of reach, so that a page can do without it."""
     writer = monitoring.ledger_writer
-    if writer.problem or writer.written_at is None:
-        raise UserError(writer.problem or "the ledger is being opened.")
+    writer.require_open()
     try:
         return await asyncio.wait_for(writer.ask(query), _LEDGER_ANSWERS_WITHIN)
     except TimeoutError:

@@ -57,7 +57,7 @@ class Fold:
         return counts
 
     @cached_property
-    def speaker(self) -> ListedJob:
+    def representative(self) -> ListedJob:
         """The first task in the one state that stands for them all."""
         state = next(state for state in _SWEEP_STATES_IN_ORDER if state in self.counts)
         return next(task for task in self.tasks if task.state == state)

@@ -95,7 +95,7 @@ class JobRoutes:
     def _row(
         self, entry: ListedJob | Fold, outlooks: dict[str, StartEstimateStatus], unfolded: list[str]
     ) -> Report:
-        job = (entry.next_to_start or entry.speaker) if isinstance(entry, Fold) else entry
+        job = (entry.next_to_start or entry.representative) if isinstance(entry, Fold) else entry
         reason = job.reason
         if reason is None and job.state in LIVE and (details := self._source.find(job.id)):
             job, reason = details.job, details.idle or details.reason
@@ -111,8 +111,8 @@ class JobRoutes:
             row |= {
                 "id": entry.id,
                 "submitted": None,
-                "state": entry.speaker.state,
-                "since": entry.speaker.since,
+                "state": entry.representative.state,
+                "since": entry.representative.since,
                 "tasks": entry.counts,
                 "is_open": entry.id in unfolded,
             }

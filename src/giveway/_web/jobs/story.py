@@ -107,17 +107,17 @@ async def _outlook_of(catalogue: Catalogue, job: ListedJob | None) -> Report | N
 
 
 def _as_one_job(fold: Fold, stored: JobDetails | None) -> JobDetails:
-    speaker = fold.speaker
+    representative = fold.representative
     job = ListedJob(
         fold.id,
-        speaker.state,
-        speaker.user,
-        speaker.team,
-        speaker.tier,
-        speaker.gpus,
+        representative.state,
+        representative.user,
+        representative.team,
+        representative.tier,
+        representative.gpus,
         min(task.submitted_at for task in fold.tasks),
-        speaker.since,
-        speaker.name,
+        representative.since,
+        representative.name,
         fold.id,
     )
     return JobDetails(job=job, reason="", handle=fold.id, is_held=bool(stored and stored.is_held))

@@ -95,8 +95,8 @@ export function open(page) {
   // A canvas keeps the colours and the width that it was drawn with.
   addEventListener("resize", showMap, { signal: page.signal });
   for (const medium of ["(prefers-color-scheme: dark)", "print"]) matchMedia(medium).addEventListener("change", showMap, { signal: page.signal });
-  page.poll("scene.json", 2000, (data) => { scene = data; show(); });
+  page.poll("overview.json", 2000, (data) => { scene = data; show(); });
   page.poll("use/day.json", 15000, (use) => drawChart(byId("use-chart"), { ...useChart(use), height: 190 }));
   page.poll("preemptions.json", 5000, (data) => showPreemptions("stops", { ...data, preemptions: data.preemptions.slice(0, ROWS_AT_FIRST) }));
-  page.poll("history.json", 5000, (data) => { month = data; showCosts(); });
+  page.poll("costs.json", 5000, (data) => { month = data; showCosts(); });
 }
