@@ -6,7 +6,9 @@ from functools import partial
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from giveway._engine.admission.explanations import free_gpus_for
 from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import (
     ALLOCATED,
@@ -358,6 +360,17 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
     return job_class.refusal.reason
 
 
+def _with_gpus_free_now(state: State, job: JobInfo, reason: reasons.Reason) -> reasons.Reason:
+    """Leave out the GPUs that others have taken, since that does not get a job tried again."""
+    if not (isinstance(reason, reasons.InsufficientGpus) and reason.free):
+        return reason
+    flavors = state.flavors.of(job)
+    if isinstance(flavors, reasons.Reason):
+        return reason
+    free = max((free_gpus_for(state, flavor) for flavor in flavors), default=0)
+    return replace(reason, free=min(free, reason.free))
+
+
 def _view_job(state: State, job: JobInfo) -> JobView:
     waiting = job.phase in (Phase.WAITING, Phase.GATED)
     if waiting:
@@ -369,7 +382,7 @@ def _view_job(state: State, job: JobInfo) -> JobView:
         job=job.spec,
         tier=state.policy.tiers[job.tier].name,
         phase=job.phase,
-        reason=reason_for(state, job),
+        reason=_with_gpus_free_now(state, job, reason_for(state, job)),
         quota_class=job.rank.quota_class if job.phase in PLANNED else None,
         placement=() if waiting else job.whole_placement,
         gpus=_gpus_of(job),

@@ -141,6 +141,17 @@ def test_a_borrower_of_a_higher_tier_leaves_a_guaranteed_job_alone(cluster):
     assert borrower.reason == reasons.InsufficientGpus(1000, 0, "borrowing")
 
 
+def test_a_reason_does_not_count_gpus_that_others_have_taken_since(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=4)
+    cluster.run("a", 2)
+    borrower = cluster.submit("b", 4)
+    assert borrower.reason == reasons.InsufficientGpus(4000, 2000, "borrowing")
+
+    cluster.run("a", 1)
+
+    assert borrower.reason == reasons.InsufficientGpus(4000, 1000, "borrowing")
+
+
 def test_a_borrower_becomes_guaranteed_when_an_older_job_ends(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=2)
     first, second = cluster.run("a", 2), cluster.run("a", 2)

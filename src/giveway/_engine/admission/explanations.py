@@ -8,6 +8,7 @@ from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_wa
 from giveway._engine.admission.booked_gpus import why_closed
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.diagnosis import count_objections
+from giveway._engine.placement.flavors import Flavor
 from giveway._engine.placement.scenario import Scenario
 from giveway._engine.rules import calendar
 from giveway._engine.rules.order import Attempt, may_stop
@@ -76,10 +77,14 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
     return limit_in_the_way(state, attempt.job, fit.placement)
 
 
+def free_gpus_for(state: State, flavor: Flavor) -> int:
+    slices = {task.slice for task in flavor.request.tasks if task.devices}
+    return state.cluster.free.gpus_of(flavor.models, slices)
+
+
 def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None:
     request = attempt.flavor.request
-    slices = {task.slice for task in request.tasks if task.devices}
-    free = state.cluster.free.gpus_of(attempt.flavor.models, slices)
+    free = free_gpus_for(state, attempt.flavor)
     if free >= request.gpus or any(task.gpus_in_all for task in request.tasks):
         return None
     sliced = next((task for task in request.tasks if task.slice != UNPARTITIONED), None)
