@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import pypdfium2
 import pytest
 from playwright.sync_api import expect
 
@@ -187,6 +188,34 @@ def test_the_overview_and_timeline_of_a_fleet_pass_the_checks(page, invented):
     open_view(page, "Timeline")
     expect(page.locator("#timeline-chart canvas")).to_be_visible()
     check_page(page, "timeline")
+
+
+@pytest.mark.parametrize("invented", [16], indirect=True)
+def test_a_team_keeps_its_colour_and_paper_is_the_same_from_any_screen(page, invented):
+    def colours_in(legend):
+        items = page.locator(f"{legend} li").filter(has_text=re.compile("fraud|search|vision"))
+        expect(items).to_have_count(4)
+        return items.evaluate_all(
+            """(items) => items.map((item) => [
+                item.textContent.split(" ")[0], getComputedStyle(item.firstChild).backgroundColor,
+            ])"""
+        )
+
+    def printed_from(width):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.evaluate("new Promise((done) => setTimeout(() => requestAnimationFrame(done), 100))")
+        return len(pypdfium2.PdfDocument(page.pdf(width="210mm", height="120mm")))
+
+    page.goto(invented)
+    expect(page.locator("#money")).to_contain_text("research")
+    expect(page.locator("#stops")).to_contain_text("giving way")
+    expect(page.locator("#use-chart canvas")).to_be_visible()
+    expect(page.locator("#queue-notes")).to_contain_text("the first 5 of")
+    on_the_map = colours_in("#legend")
+    assert printed_from(1280) == printed_from(360)
+
+    open_view(page, "Timeline")
+    assert colours_in("#timeline-chart") == colours_in("#lanes-legend") == on_the_map
 
 
 def test_paper_has_every_team_and_a_screen_folds_them(machine, page):

@@ -19,7 +19,7 @@
 //             colour is a variable of the style sheet, such as "--blue". A stacked series stands on the stacked ones before it.
 //             For a scatter plot, leave out x and give each series `points`, as [x, y] or [x, y, name], in place of `values`.
 
-const SERIES_COLOURS = 8;
+export const SERIES_COLOURS = 10;
 const FONT = "12px system-ui, sans-serif";
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const LARGE_NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });

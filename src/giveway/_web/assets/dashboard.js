@@ -142,6 +142,7 @@ function showFreshness() {
   else if (isSilent) trouble = "The server does not answer.";
   if (asOf === Infinity) update(byId("pulse"), "Connecting");
   else update(byId("pulse"), isStale ? `Not live: as of ${time}, ${formatDuration((now - asOf) / 1000)} ago` : `Live, as of ${time}`);
+  update(byId("day"), asOf === Infinity ? "" : new Date(asOf).toLocaleDateString("en-GB", { dateStyle: "long" }));
   byId("pulse").className = isStale ? "bad" : "soft";
   // A screen reader speaks each change of this text, so the age is not in it.
   update(byId("trouble"), `${trouble.trim()}${isStale && asOf < Infinity ? ` This is how things were at ${time}.` : ""}`);

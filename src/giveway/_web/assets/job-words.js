@@ -26,10 +26,11 @@ export function reasonWith(reason, other) {
 }
 
 // `clocks` is any answer that has the scheduler's `now`, and the `date` at that moment.
-export function formatMoment(moment, clocks) {
+export function formatMoment(moment, clocks, { withSeconds = false } = {}) {
   const date = new Date((moment + clocks.date - clocks.now) * 1000);
   const isToday = date.toDateString() === new Date(clocks.date * 1000).toDateString();
-  return (isToday ? TIME : DAY_AND_TIME).format(date).replaceAll(",", "");
+  const seconds = withSeconds ? `:${String(date.getSeconds()).padStart(2, "0")}` : "";
+  return (isToday ? TIME : DAY_AND_TIME).format(date).replaceAll(",", "") + seconds;
 }
 
 export function formatStart(outlook, clocks) {

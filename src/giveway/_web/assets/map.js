@@ -2,13 +2,13 @@
 
 import { addressOfJob } from "./address.js";
 import { describeBooking } from "./calendar.js";
+import { SERIES_COLOURS, seriesColour } from "./chart.js";
 import { byId, createElement, createLink, formatNumber, styled, themeColour, update } from "./show.js";
 
 // A cell is one device: a list of indexes into the scene's jobs, or one of these.
 const FREE = -1;
 const CLOSED = -2;
 
-const PALETTE = ["#2f6fdb", "#e08a1e", "#1f9d74", "#9a5fd0", "#d9578f", "#1aa5bf", "#8a9a2b", "#a5693f", "#5b6bd6", "#c9a227"];
 const USE_BANDS = [
   { below: 5, colour: "#d6453b", label: "under 5%" },
   { below: 30, colour: "#eda53c", label: "to 30%" },
@@ -18,6 +18,7 @@ const USE_BANDS = [
 const GREY = "#8793a4";
 const FONT = "11px system-ui, sans-serif";
 const CELL_SIZES = [28, 22, 16, 12, 9, 7, 5];
+const PAPER_WIDTH = 680;
 const MAX_HEIGHT = 560;
 const MAX_HEIGHT_WITH_LARGE_CELLS = 230;
 
@@ -32,10 +33,10 @@ let chosen = null;
 function colourSchemeBy(scene, key) {
   const gpus = new Map();
   for (const job of scene.jobs) gpus.set(job[key], (gpus.get(job[key]) ?? 0) + job.gpus);
-  const largest = [...gpus.keys()].sort((a, b) => gpus.get(b) - gpus.get(a)).slice(0, PALETTE.length);
-  const teams = scene.teams.length <= PALETTE.length ? scene.teams.map((team) => team.name) : largest;
-  const names = (key === "tier" ? scene.tiers : teams.sort()).slice(0, PALETTE.length);
-  const colours = new Map(names.map((name, index) => [name, PALETTE[index]]));
+  const largest = [...gpus.keys()].sort((a, b) => gpus.get(b) - gpus.get(a)).slice(0, SERIES_COLOURS);
+  const teams = scene.teams.length <= SERIES_COLOURS ? scene.teams.map((team) => team.name) : largest;
+  const names = (key === "tier" ? scene.tiers : teams.sort()).slice(0, SERIES_COLOURS);
+  const colours = new Map(names.map((name, index) => [name, themeColour(seriesColour(index))]));
   const legend = names.filter((name) => gpus.has(name)).map((name) => [colours.get(name), `${name} ${formatNumber(gpus.get(name))}`]);
   const others = [...gpus.keys()].filter((name) => !colours.has(name));
   if (others.length) legend.push([GREY, others.length === 1 ? others[0] : `${others.length} others`]);
@@ -118,9 +119,9 @@ function markLegendItem(mark) {
   return createElement("li", "", swatch, mark.label);
 }
 
-export function drawMap(scene, key) {
+export function drawMap(scene, key, isForPaper) {
   const canvas = byId("map");
-  const width = canvas.clientWidth;
+  const width = isForPaper ? PAPER_WIDTH : canvas.clientWidth;
   const layout = largestLayoutThatFits(scene.nodes, width);
   const { size } = layout;
   const { colour, legend } = key === "use" ? USE_COLOUR_SCHEME : colourSchemeBy(scene, key);

@@ -34,7 +34,8 @@ export function formatDuration(seconds) {
   const hours = Math.floor(minutes / 60);
   if (!(minutes > 0)) return `${Math.max(0, Math.floor(seconds))}s`;
   if (!hours) return `${minutes}m`;
-  return hours < 24 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
+  const [whole, rest] = hours < 24 ? [`${hours}h`, `${minutes % 60}m`] : [`${Math.floor(hours / 24)}d`, `${hours % 24}h`];
+  return parseInt(rest) ? `${whole} ${rest}` : whole;
 }
 
 const DATE = new Intl.DateTimeFormat("en-GB", {

@@ -75,6 +75,8 @@ class ViewsOverTime:
             timeline.build_timeline, past, forecast, periods, tiers, reach
         )
         report |= {"since": since, "now": forecast.at, "until": until, "lanes": None}
+        teams_now = teams.teams_now(monitoring.engine)["teams"]
+        report["names"] = {"tier": tiers, "team": [team["name"] for team in teams_now]}
         report["date_ahead"] = round(date_ahead)
 
         nodes = monitoring.engine.nodes()

@@ -38,10 +38,11 @@ function outlookFacts(story) {
   if (!outlook) return [];
   const age = story.now - outlook.at > OLD_AFTER ? `, ${formatDuration(story.now - outlook.at)} ago` : "";
   const start = outlook.like_jobs ? asSentence(outlook.like_jobs.text) : formatStart(outlook, story);
+  const basis = outlook.start_at === null ? " from the time limits of the jobs ahead" : ", if no job arrives or ends early";
   const victims = (outlook.giving_way ?? []).map((victim) => createElement("div", "", introduce(victim)));
   return [
     [story.tasks ? "Next task's place" : "Place in the queue", outlook.place && `${formatNumber(outlook.place)} of ${formatNumber(outlook.waiting)}${age}`],
-    ["Estimated start", outlook.start_at === null && !outlook.like_jobs ? `${start} from the time limits of the jobs ahead` : start],
+    ["Estimated start", outlook.like_jobs ? start : start + basis],
     ["To give way to it", job.state === "waiting" && victims.length && createElement("div", "", ...victims)],
   ];
 }
@@ -84,7 +85,7 @@ function timeline(story) {
     styled(createElement("i", colour), { left: `min(${share(from - first)}, 100% - 2px)`, width: share(to - from) })));
   const picture = createElement("div", "attempts-in-time",
     ...lines.flatMap(([label, parts]) => [createElement("span", "", label), bar(parts)]), createElement("span"),
-    createElement("div", "ends", createElement("span", "", formatMoment(first, story)), createElement("span", "", formatMoment(last, story))));
+    createElement("div", "ends", createElement("span", "", formatMoment(first, story, { withSeconds: true })), createElement("span", "", formatMoment(last, story, { withSeconds: true }))));
   return [
     withAttributes(picture, { role: "img", "aria-label": "The attempts over time. The table below has the same figures." }),
     createElement("p", "legend", ...Object.entries(PARTS).map(([colour, text]) => createElement("span", "", createElement("i", `key ${colour}`), text))),
@@ -153,7 +154,7 @@ function showCommands({ commands }) {
 
 function showDecisions(story) {
   const rows = story.decisions.map(({ at, action, reason }) =>
-    Object.assign([ACTIONS[action] ?? action, formatMoment(at, story), reason], { key: `${at} ${action} ${reason}` }));
+    Object.assign([ACTIONS[action] ?? action, formatMoment(at, story, { withSeconds: true }), reason], { key: `${at} ${action} ${reason}` }));
   fill("job-decisions", "Latest decisions", rows.length ? [createTable([["Decision", "when"], ["When", "when"], ["Why", "name wide"]], rows)] : null);
 }
 

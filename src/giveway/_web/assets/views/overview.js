@@ -33,7 +33,7 @@ function showFigures(scene, month) {
     ["Held", perCent(scene.held, scene.gpus), `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs`],
     ["Busy", scene.measured ? perCent(scene.used, scene.measured) : "unknown", scene.measured ? `of ${formatNumber(scene.measured)} measured` : "no GPU is measured"],
     ["Idle", scene.measured ? formatNumber(scene.idle) : "unknown", "GPUs flagged", scene.idle ? "bad" : ""],
-    ["Waiting", formatNumber(scene.waiting), scene.waiting === 1 ? "job" : "jobs"],
+    ["Waiting", formatNumber(scene.waiting), scene.waiting === 1 ? "job in the queue" : "jobs in the queue"],
     ["Cost", priced("cost"), "this month"],
     ["Saved", priced("saving"), "by reclaiming", month?.total.saving ? "good" : ""],
   ];
@@ -44,7 +44,9 @@ function showFigures(scene, month) {
 function showJobs(page, scene) {
   const waiting = scene.queue.map((job) => keyed(job.id, [...jobCells(job), formatDuration(scene.now - job.since), job.reason]));
   fillTable("queue", [...JOB_COLUMNS, ["Waited", "number"], ["Why it waits", "name"]], waiting,
-    scene.waiting ? `${formatNumber(scene.waiting)} jobs wait. The list of jobs has them in order.` : "Nothing waits.");
+    scene.waiting ? `${formatNumber(scene.waiting)} jobs wait. The list of jobs has them in order.` : "The queue is empty.");
+  const isCut = waiting.length > 0 && waiting.length < scene.waiting;
+  update(byId("queue-notes"), isCut ? `These are the first ${waiting.length} of ${formatNumber(scene.waiting)}.` : "");
   const idle = scene.jobs.filter((job) => job.idle).sort((a, b) => b.gpus - a.gpus);
   const rows = idle.slice(0, MOST_IDLE_JOBS).map((job) => keyed(job.id, [...jobCells(job), job.idle]));
   if (idle.length > rows.length) rows.push([`and ${formatNumber(idle.length - rows.length)} more`, "", "", "", "", ""]);
@@ -73,8 +75,9 @@ function showMoney(page, month) {
 export function open(page) {
   let scene = null;
   let month = null;
+  let isPrinting = false;
   const colour = offerChoice(page, "colour", { team: "Team", tier: "Tier", use: "Use" }, "team");
-  const showMap = () => scene && drawMap(scene, colour());
+  const showMap = () => scene && drawMap(scene, colour(), isPrinting);
   const showCosts = () => {
     if (!scene) return;
     showFigures(scene, month);
@@ -94,6 +97,10 @@ export function open(page) {
   page.onParameters(show);
   // A canvas keeps the colours and the width that it was drawn with.
   addEventListener("resize", showMap, { signal: page.signal });
+  // A browser counts the pages before the medium changes. If the map grew after that, the last rows would be lost.
+  for (const kind of ["beforeprint", "afterprint"]) {
+    addEventListener(kind, () => { isPrinting = kind === "beforeprint"; showMap(); }, { signal: page.signal });
+  }
   for (const medium of ["(prefers-color-scheme: dark)", "print"]) matchMedia(medium).addEventListener("change", showMap, { signal: page.signal });
   page.poll("overview.json", 2000, (data) => { scene = data; show(); });
   page.poll("use/day.json", 15000, (use) => drawChart(byId("use-chart"), { ...useChart(use), height: 190 }));

@@ -1,6 +1,6 @@
 // This view shows who has held the GPUs and who is forecast to, with reservations and maintenance.
 
-import { drawChart, legendItem, seriesColour } from "../chart.js";
+import { drawChart, legendItem, SERIES_COLOURS, seriesColour } from "../chart.js";
 import { offerChoice } from "../choices.js";
 import { lanesPicture, runsTable } from "../lanes.js";
 import { byId, createElement, fillTable, formatDate, formatNumber, update } from "../show.js";
@@ -10,8 +10,17 @@ const SPANS = { hour: "±1 hour", shift: "±6 hours", day: "±1 day", week: "±1
 
 const fillNotes = (id, notes) => update(byId(id), ...notes.filter(Boolean).map((note) => createElement("li", "", note)));
 
+// A tier or team has the colour that the overview's map gives it, if all can have one. Others get those left over.
+function coloursOf(timeline, by) {
+  const known = by === "team" ? timeline.names.team.toSorted() : timeline.names.tier;
+  const indexes = timeline.by[by].map(({ name }) => (known.length <= SERIES_COLOURS ? known.indexOf(name) : -1));
+  const spare = [...Array(SERIES_COLOURS).keys()].filter((index) => !indexes.includes(index));
+  return indexes.map((index) => seriesColour(index < 0 ? spare.pop() : index));
+}
+
 function showChart(timeline, by) {
   const { x, step, now, date_ahead: ahead } = timeline;
+  const colours = coloursOf(timeline, by);
   const ifAny = (series) => (series.values?.some(Boolean) ? [series] : []);
   const spans = [...shaded(timeline.unrecorded, "No record"), { from: now, to: x.at(-1) + step, label: "Forecast", colour: "--pale" }];
   drawChart(byId("timeline-chart"), {
@@ -22,7 +31,7 @@ function showChart(timeline, by) {
     yLabel: "GPUs",
     height: 260,
     series: [
-      ...timeline.by[by].map(({ name, values }) => ({ label: name, values, kind: "area", stacked: true })),
+      ...timeline.by[by].map(({ name, values }, index) => ({ label: name, values, kind: "area", colour: colours[index], stacked: true })),
       ...ifAny({ label: "Waiting jobs, by estimate", values: timeline.estimated, kind: "hatched", colour: "--grey", stacked: true }),
       { label: "Fleet", values: timeline.fleet, kind: "dashed", colour: "--soft" },
       ...ifAny({ label: "Reserved", values: timeline.reserved, colour: "--ink", gap: "0" }),
@@ -39,12 +48,13 @@ function showLanes(timeline, by) {
   byId("lanes-card").hidden = !lanes?.rows.length;
   if (!lanes) return;
   const names = timeline.by[by].map(({ name }) => name);
+  const colours = coloursOf(timeline, by);
   // Those that the chart has summed have the colour of that sum, which comes last.
-  const colourOf = (run) => seriesColour(names.includes(run[by]) ? names.indexOf(run[by]) : Math.max(0, names.length - 1));
+  const colourOf = (run) => colours.at(names.indexOf(run[by])) ?? seriesColour(0);
   update(byId("lanes"), lanesPicture(timeline, colourOf));
   const isCut = lanes.cut_before !== null || lanes.placed_until !== null;
   update(byId("lanes-legend"),
-    ...names.map((name, index) => legendItem(name, seriesColour(index))),
+    ...names.map((name, index) => legendItem(name, colours[index])),
     legendItem("Forecast to start", "--soft", "outline"),
     periods.some(({ team }) => team) ? legendItem("Reserved", "--ink", "hatched") : "",
     periods.some(({ team }) => !team) ? legendItem("Maintenance", "--red", "hatched") : "",
