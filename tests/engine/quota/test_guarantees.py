@@ -142,12 +142,13 @@ def test_a_borrower_of_a_higher_tier_leaves_a_guaranteed_job_alone(cluster):
 
 
 def test_a_reason_does_not_count_gpus_that_others_have_taken_since(cluster):
-    cluster.add_nodes(1, gpus=4).guarantee(a=4)
-    cluster.run("a", 2)
-    borrower = cluster.submit("b", 4)
+    cluster.add_nodes(1, gpus=4)
+    borrower = cluster.run("a", 4, tier="experiment")
+    cluster.submit("a", 2, tier="critical")
+    cluster.settle()
     assert borrower.reason == reasons.InsufficientGpus(4000, 2000, "borrowing")
 
-    cluster.run("a", 1)
+    assert cluster.submit("a", 1).running
 
     assert borrower.reason == reasons.InsufficientGpus(4000, 1000, "borrowing")
 
