@@ -129,7 +129,8 @@ def test_the_command_and_the_api_give_one_answer_and_the_page_shows_it(file, tmp
     assert MARKUP in page.locator(".who td.name").all_inner_texts()
     assert "experiment" in page.locator(".who .loses td.name").all_inner_texts()
     assert (len(asked), page.locator("script").count()) == (1, 1)
-    assert check_page(page, "whatif").images == 2
+    assert page.locator("canvas").count() == 2
+    check_page(page, "whatif")
 
     reader = page.context.browser.new_page(java_script_enabled=False)
     reader.goto(html.as_uri())
