@@ -32,12 +32,12 @@ COMMANDS = {
     "requeue": ("jobs", "give running jobs notice, and queue them again"),
     "update": ("jobs", "change a job's tier, time limit or deadline"),
     "snooze": ("jobs", "keep an idle job from being reclaimed for a while"),
-    "serve": ("admin", "schedule this machine's GPUs, or a Kubernetes cluster's"),
+    "serve": ("admin", "schedule this machine's GPUs or a Kubernetes cluster's, or follow Slurm"),
     "stop": ("admin", "stop the server, and leave its jobs running"),
     "drain": ("admin", "take GPUs out of service, now or for planned maintenance"),
     "dashboard": ("admin", "print the link to the live dashboard"),
     "report": ("admin", "show GPU-hours, waits, cost and savings, by team, user, tier or job"),
-    "mig-plan": ("admin", "propose MIG layouts for the waiting jobs, in mig-manager's format"),
+    "mig-plan": ("admin", "propose MIG layouts for the waiting jobs, or apply them"),
     "audit": ("planning", "find wasted GPUs and what they cost, without changing anything"),
     "simulate": ("planning", "replay past jobs under a policy, to see who gains and who loses"),
     "quotas": ("planning", "write a policy from another scheduler's quotas, or from past jobs"),
@@ -47,7 +47,7 @@ COMMANDS = {
     "doctor": ("setup", "check that this machine's GPUs can run jobs, and say what to do if not"),
     "demo": ("setup", "watch an experiment give way to critical work, on virtual GPUs"),
     "examples": ("setup", "write out the examples, starter policies and deployment files"),
-    "use": ("setup", "choose where commands act by default: a Kubernetes cluster, or here"),
+    "use": ("setup", "choose where commands act by default: on Kubernetes, on Slurm, or here"),
     "completion": ("setup", "print a shell script that completes commands and options"),
 }
 """Each command's topic and its summary."""

@@ -27,7 +27,7 @@ def add_sinks(parser: ArgumentParser) -> None:
     add(
         "--webhook",
         metavar="URL",
-        help="post warnings about idle jobs and budgets here (default: $GIVEWAY_WEBHOOK)",
+        help="post warnings here, as of idle jobs and deadlines (default: $GIVEWAY_WEBHOOK)",
     )
     add(
         "--dashboard",
