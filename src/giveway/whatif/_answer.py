@@ -46,7 +46,7 @@ def headline(report: Report) -> str:
         saving = show_money(smallest["yearly_saving"], report["currency"])
         return (
             f"{delay}, or match today's delays with {count_of(smallest['spare_gpus'], 'GPU')} "
-            f"fewer and save {saving} a year{assumption}."
+            f"fewer and save {saving} a year{assumption}.{_credit_to_one_queue(smallest)}"
         )
     after, before = (_cost_of_lost_time(report, each) for each in (name, report["today"]))
     if after is None or before is None or after == before:
@@ -55,6 +55,15 @@ def headline(report: Report) -> str:
         f"{delay}. GPUs that redo work, or sit idle while jobs wait, would cost {after} in this "
         f"period, against {before} today{assumption}."
     )
+
+
+def _credit_to_one_queue(smallest: Report) -> str:
+    """A reader who stops at the headline must not credit Giveway with what pooling alone saves."""
+    if not (spare := smallest["spare_when_pooled"]):
+        return ""
+    if spare < smallest["spare_gpus"]:
+        return f" One plain queue could spare {spare:,} of them."
+    return " One plain queue could spare those too."
 
 
 def _describe_one_replay(result: Report) -> str:
