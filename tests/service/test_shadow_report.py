@@ -7,13 +7,15 @@ import time
 
 import pytest
 
+from giveway._model.resources import ALL_MODELS
 from giveway._policy.prices import Prices
-from giveway._policy.schema import Retention
+from giveway._policy.schema import Retention, Team
 from giveway._service.metering.usage_report import PRICES, usage_report
 from giveway._service.shadow.report import shadow_report, stored_prices
-from giveway._store.ledger import shadow, writing
+from giveway._store.ledger import shadow, tables, writing
 from giveway._store.ledger.connection import Ledger
 from giveway._store.ledger.rows import Batch, Ending, Run, UsageInterval, VerdictKind
+from giveway._web.over_time.views import ViewsOverTime
 from tests.service.shadow_ledgers import HOUR, NOON, Shadow, a_day, verdict
 from tests.support import assert_refused, giveway
 
@@ -169,6 +171,37 @@ def test_a_real_schedulers_savings_stay_as_they_are(path):
         assert usage_report(ledger, 0, time.time(), time.time(), ["team"])["total"]["saving"] == 30
         assert stored_prices(ledger).stated == Prices({"H100": 1}, "$").stated
     assert report(path)["totals"]["idle"]["cost"] == 40
+
+
+def test_a_trials_guarantees_show_on_its_own_dashboard_alone(path):
+    def teams_chart(server):
+        return asyncio.run(ViewsOverTime(server.monitoring).teams("day"))["teams"][0]["guarantee"]
+
+    real = Shadow(path, teams={"lab": Team(guarantee={ALL_MODELS: 4000})})
+    real.monitoring.ledger_writer.is_shadow = False
+    trial = Shadow(path, at=1, teams={"lab": Team(guarantee={ALL_MODELS: 9000})})
+    for server, hours in ((real, 0), (trial, 0), (real, 3), (trial, 2)):
+        asyncio.run(server.sleeps(hours).monitoring.ledger_writer.write(everything=True))
+
+    assert set(teams_chart(real)) == {None, 4}
+    assert set(teams_chart(trial)) == {None, 9}
+    real.stops()
+    trial.stops()
+
+
+def test_old_verdicts_are_pruned_from_a_real_schedulers_ledger(path):
+    with contextlib.closing(Ledger(str(path))) as ledger:
+        writing.write(ledger, Batch("real", 0, [], key_values={PRICES: [{}, "$"]}))
+        for day in range(3):
+            Shadow(path, at=24 * day).sees(1, verdict("idle", f"day {day}")).stops()
+        server = Shadow(path, at=72, retention=Retention(ledger=1))
+
+        asyncio.run(server.monitoring.ledger_writer._prune())
+
+        server.monitoring.ledger_writer.close()
+        with ledger.reading() as connection:
+            kept = connection.execute(tables.shadow_verdicts.select())
+            assert {row.job for row in kept} == {"day 1", "day 2"}
 
 
 def test_the_command(path, tmp_path):

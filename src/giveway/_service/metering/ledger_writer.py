@@ -151,6 +151,7 @@ class LedgerWriter:
             prices = [policy.prices, policy.currency]
             batch = self.meter.take(self._source, now, everything=everything)
             batch.is_complete = everything and self.written_at is None
+            batch.is_shadow = self.is_shadow
             batch.key_values = {SHADOW_PRICES if self.is_shadow else PRICES: prices}
             has_rows = batch.intervals or batch.decisions or batch.deadlines or batch.reserved
             has_sizes = everything and self._fleet_meter.add_to(batch, now)
@@ -187,7 +188,8 @@ class LedgerWriter:
 
         def prune(ledger: Ledger) -> bool:
             if self.is_shadow and reading.get_value(ledger, PRICES):
-                return False  # A real scheduler has written here, and its retention holds.
+                # A real scheduler has written here, and a trial must not shorten its record.
+                return pruning.prune_shadow(ledger, days.ledger)
             return pruning.prune(ledger, days.ledger, days.decisions)
 
         try:

@@ -20,6 +20,8 @@ from giveway._store.ledger.tables import (
 from giveway._store.retention import retention_cutoff
 
 _ROWS_AT_A_TIME = 20_000
+_Retentions = tuple[tuple[sa.Column[float], int], ...]
+"""Each table's column of time, and for how many days its rows are kept."""
 
 
 def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
@@ -36,10 +38,22 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
         (fleet.c.at, days),
         (reserved.c.at, days),
         (deadlines.c.at, days),
-        (shadow_watches.c.until, days),
-        (shadow_verdicts.c.until, days),
         (decisions.c.at, days_of_decisions),
+        *_shadow_retentions(days),
     )
+    return _prune(ledger, retentions)
+
+
+def prune_shadow(ledger: Ledger, days: int) -> bool:
+    """Do the same for shadow mode's own tables alone."""
+    return _prune(ledger, _shadow_retentions(days))
+
+
+def _shadow_retentions(days: int) -> _Retentions:
+    return (shadow_watches.c.until, days), (shadow_verdicts.c.until, days)
+
+
+def _prune(ledger: Ledger, retentions: _Retentions) -> bool:
     has_more = False
     with ledger.writing() as connection:
         for time_column, days_to_keep in retentions:

@@ -183,6 +183,8 @@ class Batch(Struct):
     reserved: list[ReservedSpan] = []
     fleet: FleetSpan | None = None
     guarantees: Guarantees | None = None
+    is_shadow: bool = False
+    """Whether the guarantees are only on trial."""
 
 
 class VerdictKind(StrEnum):
@@ -242,3 +244,8 @@ class Watch(Struct, frozen=True, kw_only=True):
     measures_use: bool
     since: float
     until: float
+
+
+def source_of_guarantees(source: str, *, is_shadow: bool) -> str:
+    """Keep a trial's guarantees apart. On Slurm, shadow mode has the real server's source."""
+    return f"shadow {source}" if is_shadow else source

@@ -25,6 +25,7 @@ from giveway._store.ledger.rows import (
     UsageInterval,
     VerdictSpan,
     Watch,
+    source_of_guarantees,
 )
 from giveway._store.ledger.tables import (
     DAY,
@@ -96,7 +97,8 @@ def write(ledger: Ledger, batch: Batch) -> None:
         if batch.fleet:
             _write_fleet(connection, batch.fleet, batch.source)
         if batch.guarantees:
-            _write_guarantees(connection, batch.guarantees, batch.source)
+            source = source_of_guarantees(batch.source, is_shadow=batch.is_shadow)
+            _write_guarantees(connection, batch.guarantees, source)
         for name, value in batch.key_values.items():
             _set_value(connection, name, value)
 

@@ -32,6 +32,7 @@ class Present(NamedTuple):
     """The ledger has all use up to this time."""
     gpus: float
     days_kept: int
+    is_shadow: bool = False
 
 
 class Frame(NamedTuple):

@@ -10,7 +10,7 @@ from giveway._policy.schema import Policy
 from giveway._service.reports import Report, in_gpus
 from giveway._store.ledger import series
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import Guarantees
+from giveway._store.ledger.rows import Guarantees, source_of_guarantees
 from giveway._web.over_time.frame import Frame, Present, read_frame, steps_of_span
 
 
@@ -52,7 +52,8 @@ def teams_over_time(ledger: Ledger, present: Present, span: str, policy: Policy)
         for name in lineages[row.name]:
             held[name][row.step] += row.held
             borrowed[name][row.step] += row.borrowed
-    changes = series.guarantees_since(ledger, present.source, steps.since)
+    source = source_of_guarantees(present.source, is_shadow=present.is_shadow)
+    changes = series.guarantees_since(ledger, source, steps.since)
     guarantees = _guarantees_by_step(changes, frame)
     seconds = sum(frame.seconds)
 

@@ -28,7 +28,8 @@ def _present_of(monitoring: Monitoring) -> Present:
         raise UserError(writer.problem or "The ledger is being opened.")
     engine = monitoring.engine
     gpus = engine.capacity.get(ALL_MODELS, 0) / WHOLE
-    return Present(monitoring.source, writer.all_written_at, gpus, engine.policy.retention.ledger)
+    days = engine.policy.retention.ledger
+    return Present(monitoring.source, writer.all_written_at, gpus, days, writer.is_shadow)
 
 
 class ViewsOverTime:
