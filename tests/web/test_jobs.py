@@ -1,7 +1,6 @@
 """The dashboard's list of jobs, and a job's page, on one machine."""
 
 import contextlib
-import itertools
 import json
 import re
 import shlex
@@ -12,8 +11,10 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from giveway._web.pages import ASSETS
+from giveway._web.dashboard import dashboard_application
 from tests.drivers.local.harness import SHORT_GRACE, Machine
+from tests.service.shadow_ledgers import Shadow
+from tests.support import eventually
 from tests.web.busy_calendar import MARKUP
 from tests.web.checks import check_page
 from tests.web.viewer import Viewer, commands_in
@@ -113,7 +114,7 @@ def test_an_open_page_outlives_a_frozen_server_and_a_restart_on_the_default_port
     assert (page.url, link_of(machine)) == (f"{address}#job?id=1", link)
 
 
-def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
+def test_every_job_is_within_reach_and_no_route_has_a_secret(machine, tmp_path):
     secret = {"environment": {"SECRET": "hush"}}
     machine.serve(gpus=1, policy=SHORT_GRACE + TEAMS)
     machine.submit("echo hush; exit 3", "--on-exit 'false hush'", **secret).reaches("failed")
@@ -155,12 +156,23 @@ def test_every_job_is_within_reach_and_no_route_has_a_secret(machine):
     for wrong in ({"sort": "command"}, {"state": "x"}, {"page": "-1"}, {"page": "9" * 5000}):
         assert viewer.get("/jobs.json", **wrong)[0] == 400
 
-    routes = set(re.findall(r'"/([\w-]+\.json)"', (ASSETS.parent / "dashboard.py").read_text()))
-    for script in ASSETS.rglob("*.js"):
-        routes.update(re.findall(r'"([\w-]+\.json)"', script.read_text()))
-    assert routes > {"jobs.json", "job.json", "scene.json"}
-    for route, job_id in itertools.product(routes, ("1", "2", "3", "4", "4.1", "4.118")):
-        assert "hush" not in json.dumps(viewer.json(f"/{route}", id=job_id, open="4")), route
+    routes = every_route(tmp_path / "unused.db")
+    assert routes > {"/", "/jobs.json", "/job.json", "/use/day.json", "/timeline/shift.json"}
+    for route in routes:
+        eventually(lambda route=route: viewer.get(route)[0] == 200, lambda route=route: route)
+        job_ids = ("1", "2", "3", "4", "4.1", "4.118") if route.endswith(".json") else ("1",)
+        for job_id in job_ids:
+            status, text = viewer.get(route, id=job_id, open="4")
+            assert (status, "hush" in text) == (200, False), route
+
+
+def every_route(database):
+    monitoring = Shadow(database).monitoring  # Every kind of server has the same routes.
+    with (
+        contextlib.closing(monitoring.ledger_writer),
+        dashboard_application([], monitoring, "token") as application,
+    ):
+        return {resource.canonical for resource in application.router.resources()}
 
 
 @pytest.mark.slow

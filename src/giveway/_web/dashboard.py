@@ -6,7 +6,7 @@ import hashlib
 import hmac
 import ipaddress
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -41,6 +41,8 @@ _COOKIE_LASTS = 90 * 86400
 _SCENE_TTL = 1.0
 _HISTORY_TTL = 3.0
 _TTL_PER_SECOND_OF_WORK = 20
+_LONGEST_TTL_FOR_WORK = 30.0
+"""The process's CPU time includes what else it did while an answer waited for the ledger."""
 
 
 class _CachedJson:
@@ -57,12 +59,16 @@ class _CachedJson:
         async with self._lock:
             began = time.monotonic()
             if began >= self._stale_at:
+                cpu_before = time.process_time()
                 try:
                     self._body = msgspec.json.encode(await self._build())
                 except UserError as error:
                     raise web.HTTPServiceUnavailable(text=str(error)) from None
+                worked = time.process_time() - cpu_before
+                for_work = min(worked * _TTL_PER_SECOND_OF_WORK, _LONGEST_TTL_FOR_WORK)
+                # A slow database costs no CPU time here, but must get a rest as long as it took.
                 took = time.monotonic() - began
-                self._stale_at = began + max(self._ttl, took * _TTL_PER_SECOND_OF_WORK)
+                self._stale_at = began + max(self._ttl, for_work, 2 * took)
         response = web.Response(body=self._body, content_type="application/json")
         response.enable_compression()
         return response
@@ -142,6 +148,17 @@ async def serving_dashboard(
     address: Address, names: Collection[str], monitoring: Monitoring, token: str
 ) -> AsyncIterator[str]:
     """Serve the dashboard while the context lasts, and yield its URL."""
+    host, _ = address
+    with dashboard_application([host, *names], monitoring, token) as application:
+        async with listening("--dashboard", address, application, port_of(token)) as port:
+            yield f"http://{_host_in_url(host, names)}:{port}"
+
+
+@contextlib.contextmanager
+def dashboard_application(
+    hosts: Collection[str], monitoring: Monitoring, token: str
+) -> Iterator[web.Application]:
+    """Yield the application with all its routes, which may be served while the context lasts."""
 
     async def pulse() -> object:
         info = monitoring.driver_info
@@ -153,8 +170,7 @@ async def serving_dashboard(
     async def scene() -> object:
         return build_scene(monitoring)
 
-    host, _ = address
-    application = web.Application(middlewares=[_AccessControl(token, [host, *names]).guard])
+    application = web.Application(middlewares=[_AccessControl(token, hosts).guard])
     application.on_response_prepare.append(_add_headers)
     jobs = JobRoutes(monitoring)
     routes: dict[str, Handler] = {
@@ -176,8 +192,7 @@ async def serving_dashboard(
     }
     application.add_routes([web.get(route, handler) for route, handler in routes.items()])
     with contextlib.closing(jobs):
-        async with listening("--dashboard", address, application, port_of(token)) as port:
-            yield f"http://{_host_in_url(host, names)}:{port}"
+        yield application
 
 
 def _host_in_url(listening_on: str, names: Collection[str]) -> str:
