@@ -9,6 +9,7 @@ import errno
 import gc
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -26,6 +27,7 @@ _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _TERMINATED = 143
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_UNKNOWN_PARTITION_OPTION = r"unrecognized arguments:.* (--partition|-p)\b"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +46,11 @@ class _Parser(argparse.ArgumentParser):
         message = message.removeprefix("argument ")
         if not message.endswith((".", "?")):
             message += "."
+        if self.prog == "giveway run" and re.match(_UNKNOWN_PARTITION_OPTION, message):
+            message += (
+                " On Slurm, name a partition with the variable SBATCH_PARTITION, or with -it,"
+                " SLURM_PARTITION."
+            )
         raise UserError(f"{message} See '{self.prog} --help'.")
 
     def format_help(self) -> str:

@@ -1,11 +1,13 @@
 """Slurm's answers are put in Giveway's words, and what it cannot do is refused by name."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from giveway._backends.job_spec import JobSpec
 from giveway._backends.slurm import finding
+from giveway._backends.slurm.changes import Change
 from giveway._backends.slurm.finding import BLANK_JOB, Finder
 from giveway._backends.slurm.ids import Target, parse_id
 from giveway._backends.slurm.reports import status_of
@@ -48,6 +50,7 @@ class StandInCluster:
         ("--serving", "--serving"),
         ("--image x", "--image"),
         ("--manifest", "--manifest"),
+        ("--partition long", "SBATCH_PARTITION"),
         ("-it --retries 1", "-it with --retries"),
         ("--retries 1 --no-requeue", "cannot go with --no-requeue"),
         ("--time-limit 1m --grace 2m", "--grace must be shorter"),
@@ -212,3 +215,34 @@ def test_a_models_name_is_whole_words_of_a_type(wanted, other):
     size = size_of(JobSpec(["true"], gpu_models=[wanted]), StandInCluster(nodes=nodes))
 
     assert size.options == ["--nodes=1", f"--gres=gpu:nvidia_{wanted.lower()}:1"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "state", "enforced", "refusal"),
+    [
+        ({"time_limit": 7201}, "PENDING", "limits", "longer than tier standard allows, .* 2h"),
+        ({"tier": "short"}, "PENDING", "limits", "1h is longer than tier short allows, .* 10m"),
+        ({"time_limit": 7200}, "PENDING", "limits", None),
+        ({"time_limit": 9000, "tier": "long"}, "PENDING", "limits", None),
+        ({"time_limit": 9000}, "RUNNING", "limits", None),
+        ({"time_limit": 9000}, "PENDING", "associations", None),
+    ],
+)
+def test_no_update_takes_a_waiting_job_past_its_max_wall(changes, state, enforced, refusal):
+    sent = []
+    cluster = StandInCluster([JOB._replace(state=state, time_limit=3600)])
+    cluster.commands = SimpleNamespace(run=lambda *words: sent.append(words))
+    cluster.config = lambda: Config(
+        f"AccountingStorageType = slurmdbd\nAccountingStorageEnforce = {enforced}\n"
+    )
+    max_walls = [["standard", "02:00:00"], ["short", "00:10:00"], ["long", ""]]
+    cluster.accounting_rows = lambda *words: max_walls
+    change = Change(Finder(cluster), print, parse_id("7"))
+
+    if refusal:
+        with pytest.raises(UserError, match=refusal):
+            change.update(changes)
+    else:
+        change.update(changes)
+
+    assert len(sent) == (0 if refusal else 1)

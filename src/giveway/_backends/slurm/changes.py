@@ -15,6 +15,7 @@ from giveway._protocol.errors import NOT_ALLOWED, UserError
 from giveway._protocol.status import JobStatus
 from giveway._protocol.units import show_duration
 from giveway._slurm import notice
+from giveway._slurm.cells import duration
 from giveway._slurm.commands import RefusedError, SlurmError
 
 _GRACE_OF_OTHER_JOBS = notice.SECONDS_BEFORE_LIMIT
@@ -64,6 +65,7 @@ class Change:
             raise UserError("--tier is empty.")
         if seconds := changes.get("time_limit"):
             settings.append(f"TimeLimit={whole_minutes(seconds) // 60:.0f}")
+        self._check_max_wall(parts, tier, seconds)
         try:
             with explained(self._finder):
                 self._run("change", "scontrol", "update", f"JobId={self._ids(parts)}", *settings)
@@ -76,6 +78,23 @@ class Change:
                 raise
             raise RefusedError(f"{error} {advice}", NOT_ALLOWED) from None
         return status_of(self._again())
+
+    def _check_max_wall(self, parts: list[Part], tier: str | None, seconds: float | None) -> None:
+        """Slurm may take a change past the MaxWall of a QOS, and then never start the job."""
+        waiting = [job for job, _ in parts if job.is_pending]
+        if not waiting or "limits" not in self._finder.config.words("AccountingStorageEnforce"):
+            return
+        rows = self._finder.cluster.accounting_rows("qos", "format=name,maxwall")
+        max_walls = {name: duration(cell) for name, cell in rows if cell}
+        for job in waiting:
+            qos = slurm_name(tier) if tier else job.qos
+            limit = whole_minutes(seconds) if seconds else job.time_limit
+            if limit and (longest := max_walls.get(qos)) and limit > longest:
+                raise UserError(
+                    f"a time limit of {show_duration(limit)} is longer than tier {qos} allows, "
+                    f"which is {show_duration(longest)}. Give a shorter --time-limit, or another "
+                    "--tier. To make an exception, an operator can use 'scontrol update'."
+                )
 
     def requeue(self) -> JobStatus:
         running = [part for part in self._require_live() if part.job.state == "RUNNING"]
