@@ -159,7 +159,8 @@ class NoSuchDevice(Reason, frozen=True, tag="no-such-device"):
         if self.there_are:
             text += f" (there are: {'; '.join(self.there_are)})"
         if self.profile in self.profiles:
-            return f"{text}. An administrator can make some: giveway mig-plan --want {self.profile}"
+            command = f"giveway mig-plan --want {self.profile} (on a cluster, add --kubernetes)"
+            return f"{text}. An administrator can make some: {command}"
         if self.profiles:
             return f"{text}. These cards' profiles are: {', '.join(self.profiles)}"
         return text

@@ -3,6 +3,7 @@
 import pytest
 
 from giveway._kube.translate.gpu_request import wish_of
+from giveway._kube.translate.keys import unknown_key_warnings
 from giveway._kube.translate.not_schedulable import NotSchedulable
 from giveway._kube.translate.share_keys import remarks_on, share_of
 
@@ -61,3 +62,10 @@ def test_memory_alone_still_means_a_whole_card():
         str(wish_of({"giveway.dev/gpu-memory": "40G"})) == "a whole card with 40 GiB of GPU memory"
     )
     assert "time-slice" in str(wish_of({"gpu-memory": "40G"}))
+
+
+@pytest.mark.parametrize("name", ["gpu-fraction-num-devices", "gpu-fraction-container-name"])
+def test_one_of_kais_keys_with_the_prefix_gets_its_own_name_as_a_hint(name):
+    assert unknown_key_warnings({f"giveway.dev/{name}": "2"}) == [
+        f"giveway.dev/{name} means nothing to Giveway. Write {name}, with no prefix."
+    ]

@@ -17,6 +17,9 @@ Keys = Mapping[str, str]
 SCHEDULER_NAME = "giveway"
 PREFIX = "giveway.dev/"
 MAX_VALUE_LENGTH = 100
+KAI_COUNT = "gpu-fraction-num-devices"
+KAI_CONTAINER = "gpu-fraction-container-name"
+"""These two of KAI's keys are read only without the prefix."""
 
 _PODS_KEYS = (
     "tier",
@@ -133,9 +136,15 @@ def unknown_key_warnings(keys: Keys) -> list[str]:
     names = (key.removeprefix(PREFIX) for key in keys if key.startswith(PREFIX))
     unknown = [name for name in names if name not in _USERS_KEYS and name not in _SCHEDULERS_KEYS]
     return [
-        f"{PREFIX}{name} means nothing to Giveway. {suggest(name, _USERS_KEYS)}"
+        f"{PREFIX}{name} means nothing to Giveway. {_hint(name)}"
         for name in unknown[:_MAX_WARNINGS]
     ]
+
+
+def _hint(name: str) -> str:
+    if name in (KAI_COUNT, KAI_CONTAINER):
+        return f"Write {name}, with no prefix."
+    return suggest(name, _USERS_KEYS)
 
 
 def overridden_key_warnings(of_owners: Keys, own: Keys) -> list[str]:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from giveway._kube.translate.devices import MAX_DEVICES
-from giveway._kube.translate.keys import PREFIX, Keys, read_key
+from giveway._kube.translate.keys import KAI_CONTAINER, KAI_COUNT, PREFIX, Keys, read_key
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._model.resources import WHOLE
 from giveway._protocol.quoting import quoted
@@ -17,8 +17,6 @@ FRACTION = f"{PREFIX}gpu-fraction"
 MEMORY = f"{PREFIX}gpu-memory"
 KAI_FRACTION = "gpu-fraction"
 KAI_MEMORY = "gpu-memory"
-COUNT = "gpu-fraction-num-devices"
-CONTAINER = "gpu-fraction-container-name"
 
 SHARING_KEYS = (FRACTION, KAI_FRACTION, KAI_MEMORY)
 """Each of these says by itself that a part of a card will do."""
@@ -57,8 +55,8 @@ def share_of(keys: Keys) -> Share | None:
         key,
         size=_agreed(keys, KAI_FRACTION, parse_fraction, parse_fraction),
         memory=_agreed(keys, KAI_MEMORY, parse_memory, _parse_kai_memory),
-        devices=read_key(keys, COUNT, _parse_count, None, prefix=""),
-        container=read_key(keys, CONTAINER, str.strip, None, prefix=""),
+        devices=read_key(keys, KAI_COUNT, _parse_count, None, prefix=""),
+        container=read_key(keys, KAI_CONTAINER, str.strip, None, prefix=""),
     )
     # A template may give every pod the key for memory, with 0G for those that need no GPU.
     return share if share.size or share.memory else None
@@ -70,7 +68,7 @@ def remarks_on(keys: Keys) -> Iterator[str]:
     if re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?", text) and float(text) < _LIKELY_GIB:
         yield f"{KAI_MEMORY} is in MiB. If you mean GiB, write {text}Gi."
     if keys.keys().isdisjoint(SIZE_KEYS):
-        for key in (COUNT, CONTAINER):
+        for key in (KAI_COUNT, KAI_CONTAINER):
             if key in keys:
                 yield f"{key} does nothing without {KAI_FRACTION} or {KAI_MEMORY}."
 
@@ -100,7 +98,7 @@ def parse_fraction(text: str) -> int:
     if value > 1:
         raise ValueError(
             f"{quoted(text)} is more than one card. Write it like 0.5 or 50%, "
-            f"and set {COUNT} for a part of each of several."
+            f"and set {KAI_COUNT} for a part of each of several."
         )
     if value * WHOLE < 1:
         raise ValueError(

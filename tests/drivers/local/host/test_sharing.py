@@ -95,7 +95,7 @@ def test_a_profile_that_is_not_there_is_refused_at_once(machine, set_cards):
     machine.serve(gpus=None)
 
     for profile, advice in [
-        ("4g.40gb", "giveway mig-plan --want 4g.40gb"),
+        ("4g.40gb", "giveway mig-plan --want 4g.40gb (on a cluster, add --kubernetes)"),
         ("1g.5gb", "profiles are: 1g.10gb, 1g.10gb+me, 1g.20gb"),
         ("small", "is not a MIG profile"),
     ]:

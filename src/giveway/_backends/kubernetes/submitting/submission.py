@@ -20,7 +20,7 @@ from giveway._backends.kubernetes.submitting.reception import reception_of
 from giveway._backends.kubernetes.submitting.sizing import size_of
 from giveway._kube.client.api import Api, ApiError
 from giveway._kube.translate import share_keys, steering
-from giveway._kube.translate.keys import unknown_key_warnings
+from giveway._kube.translate.keys import KAI_COUNT, unknown_key_warnings
 from giveway._kube.translate.shares.means import Means
 from giveway._policy.schema import Policy
 from giveway._protocol.errors import NOT_ALLOWED, UserError
@@ -64,7 +64,7 @@ class Submission:
         self._template = read_template(spec.pod_template)
         if spec.gpus == 0 or spec.gpu_share or spec.gpu_memory:
             # The options replace what the template says of a share, under whichever key.
-            self._template = self._template.without((*share_keys.SIZE_KEYS, share_keys.COUNT))
+            self._template = self._template.without((*share_keys.SIZE_KEYS, KAI_COUNT))
         self._warnings += (
             f"in the pod template, {text}" for text in unknown_key_warnings(self._template.keys)
         )

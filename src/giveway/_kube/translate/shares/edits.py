@@ -13,7 +13,7 @@ from giveway._kube.objects.quantity import units
 from giveway._kube.translate import share_keys
 from giveway._kube.translate.devices import NVIDIA_GPU, is_gpu, profile_in
 from giveway._kube.translate.gpu_request import wish_of
-from giveway._kube.translate.keys import PREFIX, Keys
+from giveway._kube.translate.keys import KAI_CONTAINER, PREFIX, Keys
 from giveway._kube.translate.not_schedulable import NotSchedulable, PendingReason
 from giveway._kube.translate.resources import gpus_in, requests_of
 from giveway._kube.translate.share_keys import Share
@@ -177,7 +177,7 @@ def _container_for(pod: Pod, share: Share) -> str:
     if share.container is not None and share.container not in names:
         raise NotSchedulable(
             PendingReason.INVALID,
-            f"{share_keys.CONTAINER}: the pod has no container {quoted(share.container)}. "
+            f"{KAI_CONTAINER}: the pod has no container {quoted(share.container)}. "
             + suggest(share.container, names),
         )
     return share.container or names[0]
