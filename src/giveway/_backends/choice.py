@@ -116,3 +116,15 @@ def open_backend(
 
 def _default_file() -> str:
     return os.path.join(settings_folder(), "default-backend.json")
+
+
+def shadow_ledger_address(backend: str) -> str:
+    """One machine has no shadow mode, so with no cluster named, it is whichever has a ledger."""
+    home = find_home()
+    ledgers = {KUBERNETES: home.cluster_ledger, SLURM: home.of_slurm.ledger}
+    if chosen := ledgers.get(backend):
+        return str(chosen)
+    found = [path for path in ledgers.values() if os.path.exists(path)]
+    if len(found) > 1:
+        raise UserError("this host has the ledgers of two clusters. Add --kubernetes or --slurm.")
+    return str(found[0] if found else home.cluster_ledger)

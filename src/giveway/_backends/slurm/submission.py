@@ -40,8 +40,8 @@ from giveway._slurm.places import NO_ESTIMATE
 DEPENDENTS = "dependents"
 """These notes name the jobs that were submitted to run after a job's success."""
 
-_RUNNER = "giveway._backends.slurm.runner"
-_HOOK = "giveway._backends.slurm.hook"
+_RUNNER = "giveway._backends.slurm.programs.runner"
+_HOOK = "giveway._backends.slurm.programs.hook"
 _HOOK_MINUTES = 5
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from dateutil.parser import isoparse
 
-from giveway._backends.option_support import KUBERNETES, SLURM
+from giveway._backends.choice import shadow_ledger_address
+from giveway._backends.option_support import SLURM
 from giveway._backends.protocol import UsageQuery
 from giveway._cli.options.backend import add_local, backend_of, choice_of, named_backend
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
@@ -28,7 +29,6 @@ from giveway._cli.printing.shadow import print_shadow_report
 from giveway._model.doubts import doubts_in
 from giveway._policy.prices import Prices
 from giveway._protocol.errors import UserError, suggest
-from giveway._protocol.home import find_home
 from giveway._protocol.units import parse_duration, show_duration, show_money
 from giveway._service.metering.usage_report import (
     GROUPINGS,
@@ -169,17 +169,8 @@ def _report_shadow_mode(arguments: Namespace) -> None:
 
 
 def _shadow_ledger(arguments: Namespace) -> str:
-    """One machine has no shadow mode, so with no cluster named, it is whichever has a ledger."""
-    if address := arguments.database or os.environ.get("GIVEWAY_DATABASE"):
-        return str(address)
-    home = find_home()
-    ledgers = {KUBERNETES: home.cluster_ledger, SLURM: home.of_slurm.ledger}
-    if chosen := ledgers.get(choice_of(arguments).backend):
-        return str(chosen)
-    found = [path for path in ledgers.values() if os.path.exists(path)]
-    if len(found) > 1:
-        raise UserError("this host has the ledgers of two clusters. Add --kubernetes or --slurm.")
-    return str(found[0] if found else home.cluster_ledger)
+    named = arguments.database or os.environ.get("GIVEWAY_DATABASE")
+    return str(named or shadow_ledger_address(choice_of(arguments).backend))
 
 
 def _reads_sacct(arguments: Namespace) -> bool:

@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from giveway._backends.exit_codes import NOT_EXECUTABLE, NOT_FOUND
-from giveway._backends.slurm import node, variables
+from giveway._backends.slurm import variables
+from giveway._backends.slurm.programs import node
 from giveway._backends.slurm.records import OUTPUT_FILES, Record
 from giveway._protocol import run_files
 from giveway._protocol.errors import TRY_AGAIN
