@@ -12,6 +12,7 @@ from tests.support import lacking
 pytestmark = pytest.mark.long
 
 
+@pytest.mark.slow
 def test_an_elastic_job_saves_slowly_on_two_ranks_and_resumes_on_one_and_on_two(machine):
     need("torch")
     *steps, expected = story(outside_giveway(machine.folder / "alone", HERE / "sharded.py").stdout)

@@ -57,6 +57,7 @@ def test_an_unclear_choice_touches_no_job(machine, words, cause):
     assert job["state"] == "running"
 
 
+@pytest.mark.slow
 def test_status_stays_short(machine):
     machine.serve(gpus=1).hold()
     for number in range(300):

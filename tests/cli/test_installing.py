@@ -43,6 +43,7 @@ def newcomer(installed, machine):
     return reader
 
 
+@pytest.mark.slow
 def test_the_first_steps_of_the_readme_need_no_checkout(newcomer, installed):
     package = newcomer.types("python -c 'import giveway; print(giveway.__file__)'")
     assert package.startswith(str(installed.parent.parent))

@@ -41,6 +41,7 @@ def test_it_takes_over_from_a_server_that_run_started(machine):
     assert (machine.status()["server"]["gpus"], job["state"]) == (2, "running")
 
 
+@pytest.mark.slow
 def test_an_error_is_shown_whether_or_not_the_log_has_been_opened(machine):
     machine.policy.write_text("teems: {}")
     start = ["serve", "-d", "--virtual-gpus=1"]

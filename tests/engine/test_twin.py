@@ -87,6 +87,7 @@ def test_the_twin_notices_a_bound_that_is_too_high(monkeypatch):
         play_quick_seeds()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name"),
     [(queue.Queue, "note_change"), (wake_ups, "_activate_if_ranked_better")],

@@ -192,6 +192,7 @@ def test_a_server_that_never_answers_is_given_up(machine, monkeypatch):
         client.ask(machine.home, "status", 0.05)
 
 
+@pytest.mark.slow
 def test_a_ledger_elsewhere_gets_no_start_that_a_full_disk_kept_off_the_record(
     machine, small_disk, load
 ):
@@ -234,6 +235,7 @@ def test_a_run_whose_end_cannot_be_written_lasts_until_it_is(machine, load):
     assert load.ask("why", job=job)["runs"][0]["ended_at"] > counted_at
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leap", [YEAR, -YEAR])
 def test_a_date_that_leaps(machine, load, leap):
     """The server's date is a stand-in, since setting the machine's would upset everything else."""
@@ -262,6 +264,7 @@ def test_a_date_that_leaps(machine, load, leap):
     assert not problems(load)
 
 
+@pytest.mark.slow
 def test_jobs_that_ignore_signals_and_fork_away(machine, load):
     machine.serve(GPUS, POLICY)
     stubborn = [

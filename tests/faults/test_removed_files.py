@@ -113,6 +113,7 @@ def test_no_server_starts_by_itself_with_its_options_damaged(machine):
     assert_refused(machine.attempt("run", "--gpus", "0", "true"), "options.json is damaged")
 
 
+@pytest.mark.slow
 def test_run_says_that_the_store_is_damaged_past_its_first_page(machine):
     machine.serve().submit("true").reaches("done")
     stop(machine)

@@ -132,6 +132,7 @@ def test_the_manuals_python(here, run_script):
     assert run_script(f"print(jobs.Job({job_id}).result())") == "1024\n"
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_the_optuna_recipe(here):
     need("optuna")

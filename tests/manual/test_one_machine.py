@@ -89,6 +89,7 @@ def test_an_audit_of_the_example(reader):
     assert "In doubt" not in said
 
 
+@pytest.mark.slow
 def test_every_figure_of_the_worked_preemption(reader):
     page = page_named("concepts")
     jobs, runs = blocks_of(page, "csv")
@@ -131,7 +132,9 @@ def test_a_replay_of_what_slurm_printed(reader):
     saved = ROOT / "tests/sources/slurm"
     reader.file("jobs.txt").symlink_to(saved / "sacct.txt")
     reader.file("nodes.txt").symlink_to(saved / "scontrol.txt")
-    assert "Mean delay" in reader.types(block("evaluating/histories", "sacct").splitlines()[-1])
+    assert "Mean delay" in reader.types(
+        block("evaluating/histories", "TZ=UTC sacct").splitlines()[-1]
+    )
 
 
 def test_choosing_jobs_and_naming_their_checkpoint_folders(reader):

@@ -91,6 +91,7 @@ def test_it_is_live_and_shows_names_as_text(machine, page):
     assert today["Held"] == today["Held, not measured"] != "0%"
 
 
+@pytest.mark.slow
 def test_it_shows_the_calendar_and_deadlines(machine, page):
     def colour_at(cell, x, y):
         read = "([x, y]) => map.getContext('2d').getImageData(x, y, 1, 1).data.join()"
@@ -139,6 +140,7 @@ def test_it_shows_the_calendar_and_deadlines(machine, page):
     check_page(page, "timeline-calendar")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("invented", [1000], indirect=True)
 def test_eight_thousand_gpus_are_few_elements_and_a_rise_in_use_is_seen(page, invented):
     page.goto(invented)
@@ -218,6 +220,7 @@ def test_a_team_keeps_its_colour_and_paper_is_the_same_from_any_screen(page, inv
     assert colours_in("#timeline-chart") == colours_in("#lanes-legend") == on_the_map
 
 
+@pytest.mark.slow
 def test_paper_has_every_team_and_a_screen_folds_them(machine, page):
     teams = ", ".join(f"team-{n:02}: {{}}" for n in range(25))
     machine.serve(policy=f"teams: {{{teams}}}")

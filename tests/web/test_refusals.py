@@ -2,9 +2,12 @@
 
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.web.checks import check_page
 
 
+@pytest.mark.slow
 def test_a_shared_address_asks_for_the_link_and_then_opens_its_view(machine, page):
     link = machine.serve(gpus=1).giveway("dashboard").stdout.strip()
     address = f"http://{urlsplit(link).netloc}/#teams"

@@ -31,6 +31,7 @@ def test_a_saving_is_the_headline_and_its_price_is_shown():
     assert "at $0.526 a GPU-hour" in whatif.to_html(report)
 
 
+@pytest.mark.slow
 def test_a_gain_that_is_in_doubt_gets_no_headline(file):
     policy = file("teams: {research: {limit: 4}}", "policy.yaml")
 

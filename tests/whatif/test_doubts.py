@@ -36,7 +36,7 @@ def test_with_no_doubt_the_gain_and_the_saving_are_the_headline(file):
 
     assert report["doubts"] == []
     assert report["smallest_fleet"]["giveway"]["yearly_saving"] == 16 * 2 * 8760
-    assert tiles_of(report) == ["0s", "0", "0", "$280,320"]
+    assert tiles_of(report) == ["$280,320", "0s", "0", "0"]
     assert "would save $280,320 a year" in report["summary"][-1]
 
 
@@ -267,4 +267,4 @@ def test_a_report_that_was_saved_without_doubts_is_still_shown(file):
     report = whatif.simulate(file(week()), nodes="3x8", price=2)
     del report["doubts"], report["history"]["until_s"]
 
-    assert tiles_of(report)[-1] == "$280,320"
+    assert tiles_of(report)[0] == "$280,320"

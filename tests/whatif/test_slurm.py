@@ -1,6 +1,7 @@
 """These tests check what a report says of Slurm's own settings, and of Giveway's beside them."""
 
 import json
+import re
 
 import pytest
 
@@ -43,7 +44,7 @@ def test_slurms_own_history_is_told_what_its_settings_would_gain(file):
     assert any("no time limit for 1 job" in each for each in report["assumptions"])
     page = whatif.to_html(json.loads(json.dumps(report)))
     assert 'id="slurm"' in page
-    assert "about the same</td>" in page
+    assert re.search(r">about the same\s*</", page)
 
 
 def test_it_is_replayed_for_other_histories_only_on_request(file):

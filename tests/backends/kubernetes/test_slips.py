@@ -8,6 +8,7 @@ from tests.drivers.kubernetes.harness.steered_job import SteeredJob
 from tests.support import assert_refused, eventually, giveway
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_job_with_no_pod_is_judged_by_the_published_rules_and_named_as_by_kubectl(cluster):
     tiers = {"critical": {"teams": ["b"]}, "standard": {"max_time_limit": "2h"}}

@@ -46,6 +46,7 @@ def steps_of(job):
     return [facts for facts in job.story if facts[0] != "epoch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shares_callback", [False, True])
 @pytest.mark.parametrize("framework", FITS)
 def test_each_fold_trains_and_resumes_its_own_model(

@@ -52,6 +52,7 @@ def verdict(cluster, scheduler, name, fields, team):
     return None if condition["status"] == "True" else condition["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("kube_scheduler")
 @pytest.mark.parametrize("world", range(FIRST_SEED, FIRST_SEED + WORLDS))
 def test_filters_agree_with_kube_scheduler(cluster, world):

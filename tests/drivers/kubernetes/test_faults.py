@@ -43,6 +43,7 @@ def test_preemption_under_way_is_finished_by_the_next_leader(cluster):
     assert [pod for pod in low if pod is not victim and pod.is_untouched]
 
 
+@pytest.mark.slow
 def test_new_leader_lists_before_it_binds(cluster, proxy):
     leader = cluster.add_nodes(1, gpus=1).serve(BRIEF_LEASE)
     proxy.on_event = lambda event: None

@@ -4,6 +4,8 @@ import json
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.drivers.kubernetes.declared.test_objects import BOOKING, RESERVATIONS, TEAMS, Declared
 from tests.drivers.kubernetes.harness.client import path_of
 from tests.drivers.kubernetes.harness.control_plane import HOME
@@ -45,6 +47,7 @@ def test_a_refused_policy_or_object_has_an_event_and_a_metric(cluster):
     eventually(lambda: metric_is(0))
 
 
+@pytest.mark.slow
 def test_a_tier_that_a_jobs_template_contradicts_is_pointed_out(cluster):
     cluster.add_nodes(1).serve()
     body = job("train", tier="experiment")
@@ -56,6 +59,7 @@ def test_a_tier_that_a_jobs_template_contradicts_is_pointed_out(cluster):
     pod.runs().is_told("Advice", "'critical' on the pod's owner, but 'experiment' on the pod")
 
 
+@pytest.mark.slow
 def test_check_refuses_what_the_leader_would(cluster, tmp_path):
     cluster.add_nodes(1).serve()
     pod = cluster.submit("low", tier="experiment").runs()
@@ -95,6 +99,7 @@ def run_the_hook(cluster):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_a_refused_policy_fails_the_release_and_a_protected_tier_does_not(own_cluster):
     cluster, plane = own_cluster, own_cluster.plane
 

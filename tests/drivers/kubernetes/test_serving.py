@@ -46,6 +46,7 @@ def test_borrowing_replicas_give_way_to_a_guarantee_within_their_budget(cluster)
     assert sum(bool(pod.is_untouched) for pod in replicas) == 3
 
 
+@pytest.mark.slow
 def test_a_kept_node_has_a_status_taint_that_does_not_keep_us_off(cluster):
     cluster.add_nodes(1).serve("--status-taint")
     low = cluster.submit("low", 8, "experiment").runs()

@@ -50,6 +50,7 @@ def test_an_idle_job_is_warned_and_reclaimed_and_a_busy_and_a_snoozed_one_are_ke
     assert 0 < total["used_hours"] < total["measured_hours"] < total["held_hours"]
 
 
+@pytest.mark.slow
 def test_a_reading_that_stands_still_reclaims_nothing(machine, set_cards):
     set_cards("1 ok 0")
     machine.serve(gpus=None, policy=SHORT_GRACE + IDLE.replace("warning: 2s", "warning: 6s"))

@@ -110,6 +110,7 @@ def test_a_gated_job_preempts_nobody_and_is_in_no_line(cluster):
     assert (cluster.engine.queue_order(everyone=True), cluster.engine.jobs()) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_gated_job_takes_no_part_of_its_parents_weight(cluster):
     cluster.add_nodes(1, gpus=12).team("dept").team("x", parent="dept").team("y", parent="dept")
     cluster.submit("y", begin="2d")

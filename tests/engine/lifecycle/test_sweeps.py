@@ -278,6 +278,7 @@ def test_a_teammates_job_does_not_wait_for_a_whole_sweep(cluster, user):
     assert job.starts[0] - job.job.submitted_at == (0.5 if user == "ben" else 2.5) * HOUR
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("team", ["a", "b"])
 @pytest.mark.parametrize("victims", ["any", "saving-or-lower-tier"])
 def test_a_large_job_waits_only_for_the_running_tasks_of_a_sweep(cluster, team, victims):
@@ -358,6 +359,7 @@ def run_tasks(engine: Engine, made, count):
     return made
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_tasks_take_memory_only_while_they_are_jobs():
     engine, submitted = engine_with_a_sweep(100_000, gpus=4)
     tracemalloc.start()

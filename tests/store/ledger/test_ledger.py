@@ -311,6 +311,7 @@ def test_the_table_keeps_to_the_jobs_that_cost_most(tmp_path):
 def test_runs_of_the_first_version_have_their_hours_and_no_invented_use(ledger):
     old_run = asdict(run("old", hour=-5, gpus=2)) | {"source": "here", "redone": 0, "idle": 0}
     old_run = {name: value for name, value in old_run.items() if value is not None}
+    del old_run["serving"]
     with ledger._connected(create=True) as engine, engine.begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS))

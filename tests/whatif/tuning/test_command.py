@@ -71,6 +71,7 @@ def test_it_finds_the_one_wrong_key_and_keeps_the_rest_of_the_file(words, tuned,
     assert check_page(page, "tuning").count("preemption.min_runtime") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_the_rest_of_the_history_gives_the_verdict_and_has_no_part_in_the_choice(tune, tuned, file):
     first = list(rounds(range(9)))

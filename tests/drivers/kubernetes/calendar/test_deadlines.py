@@ -28,6 +28,7 @@ def told(*pods):
     return [reason for pod in pods for reason in reasons for _ in pod.events(reason)]
 
 
+@pytest.mark.slow
 def test_bad_keys_keep_a_pod_pending_and_a_past_deadline_does_not(cluster):
     tiers = {"critical": {"teams": ["b"]}, "standard": {"max_time_limit": "2h"}}
     cluster.add_nodes(1).set_policy({"b": {}}, tiers=tiers).serve()

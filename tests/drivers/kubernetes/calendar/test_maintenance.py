@@ -66,6 +66,7 @@ def test_drain_with_a_lead_time_lets_a_pod_start_and_why_names_its_fate(cluster)
     eventually(lambda: fate in cluster.giveway("why", "--kubernetes", pod.id))
 
 
+@pytest.mark.slow
 def test_cordoned_node_is_vacated_with_notice_if_the_policy_says_so(cluster):
     cluster.add_nodes(1).serve()
     body = job("stock", gpus=8, forgiving=False, labels={"app": "a"})

@@ -18,6 +18,7 @@ def start(cluster, name, *rules):
     return cluster.pods(1, app=name)[0].runs()
 
 
+@pytest.mark.slow
 def test_job_that_forgives_disruptions_and_fails_on_errors_comes_back(cluster):
     cluster.add_nodes(1).serve()
     victim = start(cluster, "strict", FORGIVE, FAIL_ON_ERRORS)

@@ -34,6 +34,7 @@ def test_whole_gang_gets_notice_then_is_evicted_before_the_preemptor_is_bound(cl
     victims[0].is_told("Preempted", "which is protected")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("node", "low", "high"),
     [
@@ -70,6 +71,7 @@ def test_owner_gets_lent_gpus_back(cluster):
     borrower.goes().is_told("Preempted", "within its team's guarantee")
 
 
+@pytest.mark.slow
 def test_pod_that_may_never_preempt_waits(cluster):
     polite = {"metadata": {"name": "polite"}, "value": 5, "preemptionPolicy": "Never"}
     cluster.create("priorityclasses", polite, team=None)
@@ -278,6 +280,7 @@ def test_replacement_keeps_the_victims_age_and_history_across_a_restart(cluster)
     assert younger.node is None
 
 
+@pytest.mark.slow
 def test_tier_and_team_are_fixed_at_binding(cluster):
     cluster.add_nodes(1).set_policy(
         {"a": {}, "rich": {"namespaces": ["a"], "guarantee": 8}}

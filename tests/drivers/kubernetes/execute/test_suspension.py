@@ -177,6 +177,7 @@ def test_gang_with_a_completed_index_runs_only_the_others_again(cluster):
     job.completes_with_no_failure()
 
 
+@pytest.mark.slow
 def test_one_pod_of_a_larger_job_is_evicted_and_all_of_them_are_suspended(cluster):
     cluster.add_nodes(1).serve()
     forgiving = {"podFailurePolicy": manifests.FORGIVE_PREEMPTION}
@@ -324,6 +325,7 @@ def test_pod_that_its_suspended_owner_leaves_running_is_evicted(cluster):
     eventually(lambda: not job.is_suspended and not job.mark)
 
 
+@pytest.mark.slow
 def test_work_that_would_not_come_back_is_warned_and_chosen_last(cluster):
     cluster.add_nodes(1).serve()
     sturdy = StockJob(cluster, "sturdy", spec={"activeDeadlineSeconds": 3600}, gpus=4).runs()
@@ -337,6 +339,7 @@ def test_work_that_would_not_come_back_is_warned_and_chosen_last(cluster):
         pod.is_told("Advice", "would fail this Job for good")
 
 
+@pytest.mark.slow
 def test_train_job_is_suspended_and_not_its_jobset_or_its_jobs(cluster):
     nodes = replicated_job("node", 2, replicas=2, forgiving=False, gpus=2, labels={"app": "t"})
     trainer = train_job(cluster, "t", nodes)

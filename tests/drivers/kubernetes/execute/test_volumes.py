@@ -32,6 +32,7 @@ def add_volume(cluster, name, **fields):
     )
 
 
+@pytest.mark.slow
 def test_pod_waits_for_its_claim_and_runs_where_the_volume_is(cluster):
     cluster.add_nodes(2).add_nodes(1, labels={ZONE: "z"}).serve()
     pod = cluster.submit("reader", **mounting("data")).waits("WaitingForVolume", "does not exist")

@@ -141,6 +141,7 @@ def test_what_replaces_a_reclaimed_pod_waits_until_its_owner_wakes_it(
     [pod.runs() for pod in (woken, *pair, *cluster.pods(1, app="deleted"))]
 
 
+@pytest.mark.slow
 def test_telemetry_that_stops_reclaims_nothing(cluster, exporter, prometheus):
     policy = RECLAIM | {"idle": {"after": 3, "warning": 8}}
     cluster.add_nodes(1).set_policy(**policy).serve(*prometheus.flags)

@@ -107,6 +107,7 @@ def test_losing_the_freed_gpus_starts_no_eviction_loop(own_cluster):
     cluster.expects_refusals = True
 
 
+@pytest.mark.slow
 def test_protected_pods_and_gangs_are_marked_against_scale_down(cluster):
     cluster.add_nodes(1).serve()
 

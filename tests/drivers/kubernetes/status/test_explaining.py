@@ -77,6 +77,7 @@ def test_bad_key_holds_that_pod_alone_with_an_event(cluster):
     bad["tier"].runs()
 
 
+@pytest.mark.slow
 def test_misspelt_key_and_another_teams_queue_are_pointed_out(cluster):
     cluster.add_nodes(1).set_policy({"a": {}, "rich": {"guarantee": 8}}).serve()
 

@@ -37,6 +37,7 @@ def test_a_gang_keeps_to_one_rack_and_so_does_a_pod_that_replaces_one(cluster):
     cluster.submit("replacement", 4, labels=labels).waits("Unschedulable")
 
 
+@pytest.mark.slow
 def test_cliques_and_kueues_topology_keys_need_no_policy(cluster):
     for clique in "abab":
         cluster.add_nodes(1, 4, labels={"nvidia.com/gpu.clique": f"x.{clique}", RACK: clique})
@@ -65,6 +66,7 @@ def test_a_jobs_pod_is_moved_and_its_place_is_kept_until_it_is_replaced(cluster)
     newcomer.waits("Unschedulable")
 
 
+@pytest.mark.slow
 def test_workers_above_the_minimum_give_way_to_any_pod_and_return(cluster):
     cluster.add_nodes(1, 3).set_policy(preemption=FREE_MOVES).serve()
     pods = [pod.runs() for pod in submit_gang(cluster, "m", 2, 3, gpus=1, tier="critical")]
@@ -92,6 +94,7 @@ def test_a_pod_that_follows_one_that_succeeded_is_no_elastic_worker(cluster):
     assert later.is_untouched
 
 
+@pytest.mark.slow
 def test_why_gives_a_pods_place_and_estimated_start(cluster):
     cluster.add_nodes(1, 4).serve()
     running = cluster.submit("running", 4, labels={"giveway.dev/time-limit": "2h"}).runs()

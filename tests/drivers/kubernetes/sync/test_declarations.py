@@ -32,6 +32,7 @@ def test_pod_groups_of_kai_and_volcano_keep_to_their_required_domain(cluster):
     assert {pod.runs().node for pod in second} == {"n1", "n3"}
 
 
+@pytest.mark.slow
 def test_kais_subgroups_and_batch_min_member_start_whole(cluster):
     subgroups = [{"name": name, "minMember": 2} for name in ("one", "two")]
     cluster.custom(KAI, "PodGroup", "g", {"minSubGroup": 1, "subGroups": subgroups})
@@ -90,6 +91,7 @@ def test_leader_goes_where_its_workers_can_follow(cluster, key, leaders_gpus):
         worker.runs()
 
 
+@pytest.mark.slow
 def test_pod_of_an_unknown_kind_is_warned_that_it_is_in_no_gang(cluster):
     owner = cluster.custom("example.com/v1/trainings", "Training", "t", {})
     cluster.add_nodes(1).serve()

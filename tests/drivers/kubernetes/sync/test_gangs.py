@@ -57,6 +57,7 @@ def test_two_gangs_do_not_take_half_each(cluster):
     assert {pod.name for pod in pods if pod.node} in ({"x0", "x1"}, {"y0", "y1"})
 
 
+@pytest.mark.slow
 def test_plain_job_is_no_gang_unless_it_says_so(cluster):
     cluster.add_nodes(1, gpus=3).serve()
     whole = job("whole", pods=4, labels={"app": "whole"})
@@ -138,6 +139,7 @@ def test_gang_is_left_to_finish_once_a_pod_has_succeeded(cluster, collected):
     assert slow.is_untouched
 
 
+@pytest.mark.slow
 def test_gangs_name_cannot_be_taken_for_another_jobs(cluster):
     cluster.add_nodes(1).serve()
     lost, survivor = (pod.runs() for pod in submit_gang(cluster, 2))
@@ -193,6 +195,7 @@ def test_stateful_set_that_makes_its_pods_in_order_is_told_the_fix(cluster):
     cluster.pods(1, app="g")[0].waits("WaitingForGang", "podManagementPolicy: Parallel")
 
 
+@pytest.mark.slow
 def test_earlier_run_of_the_same_name_does_not_shrink_a_gang(cluster):
     cluster.add_nodes(1).serve()
     for pod in submit_gang(cluster, 2):
@@ -251,6 +254,7 @@ def test_survivor_is_released_when_its_gang_stays_broken(cluster):
     waiting.runs()
 
 
+@pytest.mark.slow
 def test_pod_whose_bind_is_refused_backs_off_and_the_next_starts(cluster, webhook):
     webhook.refuses = lambda name, what, dry_run: name == "j1"
     cluster.add_nodes(1, gpus=1)
@@ -293,6 +297,7 @@ def test_member_that_fails_after_the_dry_run_is_retried(cluster, webhook):
     assert latecomer.node is None
 
 
+@pytest.mark.slow
 def test_rest_are_evicted_if_a_member_can_never_be_bound(cluster, webhook):
     webhook.refuses = lambda *asked: asked == ("m1", "binding", False)
     cluster.add_nodes(1).set_policy(kubernetes=BRIEF).serve()

@@ -51,6 +51,7 @@ def test_each_of_the_training_operators_kinds_starts_whole(cluster):
         assert gangs == {f"{cluster.namespace()}/{name}/train"}
 
 
+@pytest.mark.slow
 def test_mpi_job_starts_with_the_launcher_that_its_job_makes(cluster):
     owner = mpi_job(cluster, replicas(1, gpus=0))
     cluster.add_nodes(1).serve()

@@ -104,6 +104,7 @@ def test_nodes_come_shrink_and_go(cluster):
     eventually(lambda: cluster.status()["server"]["nodes"] == 1)
 
 
+@pytest.mark.slow
 def test_preferences_outweigh_packing(cluster):
     cluster.add_nodes(1, taints=[{"key": "going", "effect": "PreferNoSchedule"}])
     cluster.add_nodes(1).add_nodes(1, labels={"disk": "fast"}).serve()
@@ -119,6 +120,7 @@ def test_preferences_outweigh_packing(cluster):
     cluster.submit("x2", affinity=prefer("podAntiAffinity", apart)).runs(on="n1")
 
 
+@pytest.mark.slow
 def test_gang_that_keeps_together_finds_the_zone_that_holds_it(cluster):
     cluster.add_nodes(2, 4, labels={ZONE: "small"}).add_nodes(3, 4, labels={ZONE: "large"}).serve()
     rules = required("podAffinity", term(ZONE, app="x")) | required(
@@ -134,6 +136,7 @@ def test_gang_that_keeps_together_finds_the_zone_that_holds_it(cluster):
     assert sorted(pod.runs().node for pod in pods) == ["n2", "n3", "n4"]
 
 
+@pytest.mark.slow
 def test_burst_of_pods_is_spread(cluster):
     cluster.add_nodes(3)
     rule = term(HOSTNAME, app="x") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}

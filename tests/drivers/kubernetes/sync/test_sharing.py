@@ -56,6 +56,7 @@ def test_renamed_replicas_and_other_schedulers_pods_are_charged_alike(cluster):
     low.goes()
 
 
+@pytest.mark.slow
 def test_isolation_gets_the_smallest_slice_under_the_single_strategy(cluster):
     for profile, memory in (("3g.40gb", 40320), ("1g.10gb", 9984), ("2g.20gb", 20096)):
         cluster.add_nodes(1, 1, labels=described(product=f"{H100}-MIG-{profile}", memory=memory))
@@ -96,6 +97,7 @@ def test_mixed_slices_are_charged_and_the_planner_cuts_an_idle_node(cluster):
     ]
 
 
+@pytest.mark.slow
 def test_a_pod_can_name_its_models(cluster):
     cluster.add_nodes(1, labels=described(product="NVIDIA-L4"))
     cluster.add_nodes(1, labels=described(product=H100)).serve()
@@ -128,6 +130,7 @@ def test_node_that_rejects_several_replicas_gets_no_more_such_pods_but_still_oth
     cluster.submit("one", 1, labels=SHARING).runs()
 
 
+@pytest.mark.slow
 def test_under_gkes_time_sharing_a_pod_gets_one_replica_at_most(cluster):
     labels = {
         "cloud.google.com/gke-gpu-sharing-strategy": "time-sharing",

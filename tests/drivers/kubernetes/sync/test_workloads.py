@@ -84,6 +84,7 @@ def test_leaders_that_start_alone_do_not_deadlock(cluster):
     assert second.node is None
 
 
+@pytest.mark.slow
 def test_elastic_pytorch_job_and_autoscaling_ray_cluster_start_at_their_minimum(cluster):
     cluster.add_nodes(1, gpus=3, labels={"for": "torch"}).add_nodes(
         1, gpus=2, labels={"for": "ray"}
@@ -100,6 +101,7 @@ def test_elastic_pytorch_job_and_autoscaling_ray_cluster_start_at_their_minimum(
     assert cluster.api.get(path_of("pods", cluster.namespace(), "ray-head"))["spec"]["nodeName"]
 
 
+@pytest.mark.slow
 def test_owner_of_a_shape_that_cannot_be_read_holds_its_own_pods_alone(cluster):
     cluster.add_nodes(1).serve()
     spec = {"workerGroupSpecs": "several"}

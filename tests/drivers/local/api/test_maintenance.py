@@ -113,6 +113,7 @@ def test_class_gets_its_gpus_from_a_job_that_used_them_until_then(machine, set_d
     assert "weekly; 2 lent\n" in machine.giveway("status").stdout
 
 
+@pytest.mark.slow
 def test_lead_time_lets_a_plain_job_start_and_its_owner_is_warned_once(
     machine, set_date, standing_hook
 ):
@@ -210,6 +211,7 @@ def test_maintenance_outlasts_the_store_or_its_copy(machine, lost):
     assert calendar(machine) == before
 
 
+@pytest.mark.slow
 def test_maintenance_follows_its_card_and_takes_no_other_once_that_has_gone(machine, set_cards):
     set_cards("1 ok 0 id=aaaaaaaa", "2 ok 0 id=bbbbbbbb")
     drain(machine.serve(gpus=None), "1 --now")
@@ -258,6 +260,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.slow
 def test_mistakes_change_nothing_and_the_number_of_drains_is_bounded(machine):
     machine.serve()
     for words, message in MISTAKES.items():

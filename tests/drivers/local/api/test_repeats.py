@@ -6,6 +6,8 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import pytest
+
 from tests.drivers.local.harness import QUICK, SHORT_GRACE, Job, until
 from tests.support import ROOT, assert_refused, eventually
 
@@ -216,6 +218,7 @@ def test_a_job_that_has_yet_to_start_waits_for_what_is_rerun(machine):
     assert last.exit_code() == 0
 
 
+@pytest.mark.slow
 def test_repeats_keep_to_the_limit_of_jobs_and_leave_nothing_half_done(machine):
     machine.server_patch = (
         "from giveway._drivers.local.api import refusals; refusals._MAX_JOBS_PER_USER = 10"

@@ -66,6 +66,7 @@ def test_no_more_than_the_cap_run_at_once_and_following_shows_progress(machine):
     assert Job(machine, "1")["tasks"] == {"cancelled": 5}
 
 
+@pytest.mark.slow
 def test_the_largest_sweep_has_records_only_for_the_tasks_whose_turn_is_near(machine):
     machine.serve(gpus=1).submit("true").reaches("done")
     server = psutil.Process(machine.status()["server"]["pid"])
@@ -132,6 +133,7 @@ def test_a_preempted_task_runs_again_with_its_values(machine):
     assert sweep["lost"] == first["lost"] == first["runs"][0]["lost"] > 0
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_store_is_lost_or_old_runs_no_task_twice(machine):
     script = f"echo $GIVEWAY_TASK >> ran; {until('go$GIVEWAY_TASK')}"
     sweep = machine.serve(gpus=1).submit(script, "--array 1-6%1").reaches("running")

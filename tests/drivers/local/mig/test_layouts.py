@@ -119,6 +119,7 @@ def test_a_card_follows_demand_and_other_jobs_keep_their_devices(machine, set_ca
     assert status(machine)["problems"] == []
 
 
+@pytest.mark.slow
 def test_nothing_is_cut_unless_asked_and_a_reboot_loses_nothing(machine, set_cards, serve, card):
     set_cards(f"1 ok 0 {H100}")
     serve()
@@ -175,6 +176,7 @@ def test_a_layout_that_was_changed_by_hand_is_not_made_again(machine, set_cards,
     assert (card.slices, card.calls) == (None, calls)
 
 
+@pytest.mark.slow
 def test_a_failure_goes_back_and_if_that_fails_the_card_stays_closed(
     machine, set_cards, serve, card
 ):
@@ -229,6 +231,7 @@ def test_the_next_server_carries_on_from_a_kill(machine, set_cards, serve, card,
     assert (kept["state"], kept["attempts"], doomed["attempts"]) == ("running", 1, 0)
 
 
+@pytest.mark.slow
 def test_the_calendar_and_drains_of_a_card_follow_its_slices(machine, set_cards, serve, card):
     set_cards("1 mig 0", "2 mig 0")
     (machine.folder / "cards.layout-2").write_text("1 1\n")

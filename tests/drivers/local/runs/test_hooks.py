@@ -141,6 +141,7 @@ def test_hook_and_all_that_it_started_are_ended_at_the_time_limit(machine):
     assert not is_alive(machine.pid_in("pid"))
 
 
+@pytest.mark.slow
 def test_slow_hooks_hold_up_only_their_owners_and_outlast_a_server(machine, as_root):
     machine.server_patch = f"{HOOKS}hooks.MAX_AT_ONCE_PER_USER = 2"
     machine.serve(gpus=1)

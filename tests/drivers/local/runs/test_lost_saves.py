@@ -54,6 +54,7 @@ def loses_work(machine):
         return {job: redone > 0 for job, redone in ledger.execute("SELECT job, redone FROM runs")}
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_only_a_save_that_ended_well_loses_nothing(machine):
     fails = "raise OSError('disk full')"

@@ -230,6 +230,7 @@ def test_with_the_gates_on_a_pod_starts_as_it_is_written(alpha_dra):
     three.waits("Unschedulable", "resources.limits")
 
 
+@pytest.mark.slow
 def test_the_admission_policy_names_the_resource_that_the_scheduler_would(alpha_dra):
     cluster = alpha_dra.cluster.add_nodes(1, 8, labels=SLICED)
     cluster.add_nodes(1, 1, labels=MIXED, has={SMALL: "2", LARGE: "2"}).serve()

@@ -8,6 +8,7 @@ from tests.drivers.kubernetes.sync.devices.test_holdings import OTHER, cards, us
 from tests.support import eventually
 
 
+@pytest.mark.slow
 def test_sharers_are_charged_once_and_stop_together_at_the_highest_of_their_tiers(dra):
     cluster = dra.add_nodes(2, gpus=2).cluster.set_policy({"a": {"limit": 2}}, {"grace": 1})
     shared = {"named": [dra.claim("shared", 2)]}
