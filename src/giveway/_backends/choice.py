@@ -1,7 +1,7 @@
 """This module chooses a backend: the one that is named, else the default, else this machine's.
 
 It is on the path of `giveway run`, so it imports a cluster's backend only when that is chosen.
-Nor are its annotations postponed, since a NamedTuple would take a millisecond to compile those.
+It does not postpone its annotations, since a NamedTuple takes a millisecond to compile such ones.
 """
 
 import json
@@ -119,7 +119,10 @@ def _default_file() -> str:
 
 
 def shadow_ledger_address(backend: str) -> str:
-    """One machine has no shadow mode, so with no cluster named, it is whichever has a ledger."""
+    """Return the file in which a shadow server on this host keeps its ledger.
+
+    Only clusters have shadow mode. So if no cluster is named, this takes the ledger that exists.
+    """
     home = find_home()
     ledgers = {KUBERNETES: home.cluster_ledger, SLURM: home.of_slurm.ledger}
     if chosen := ledgers.get(backend):
