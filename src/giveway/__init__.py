@@ -3,4 +3,4 @@
 Programs may import `giveway.checkpoint`, `giveway.jobs` and `giveway.whatif`.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
