@@ -59,6 +59,14 @@ def test_the_team_that_has_used_less_for_its_weight_goes_first(scenario):
     assert starts(scenario(jobs, policy="teams: {a: {weight: 4}}"))["a2"] == [1000]
 
 
+@pytest.mark.parametrize(("begin", "first"), [(300, "a2"), (250, "b2")])
+def test_past_use_counts_only_from_the_next_calculation_of_priorities(scenario, begin, first):
+    """They are calculated at 300 s, when one job runs and none waits, and next at 600 s."""
+    rows = f"early,0,1,1,c a1,{begin},{500 - begin},8,a a2,400,50,8,a b2,410,50,8,b"
+
+    assert starts(scenario(f"{HEADER},team {rows}"))[first] == [500]
+
+
 def test_a_team_is_ranked_by_what_its_parent_has_used(scenario):
     jobs = f"{HEADER},team a1,0,1000,6,a c1,0,1000,2,c b1,10,100,8,b c2,20,100,8,c"
     siblings = "teams: {lab: {}, a: {parent: lab}, b: {parent: lab}}"

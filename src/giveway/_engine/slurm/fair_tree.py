@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field
 from operator import itemgetter
 
+from giveway._engine.slurm.defaults import PRIORITY_PERIOD
 from giveway._model.job import Job
 from giveway._policy.schema import Policy
 from giveway._policy.slurm import share_weight
@@ -39,6 +40,7 @@ class FairTree:
         self._root = _Association(None, 1)
         self._accounts: dict[str, _Association] = {}
         self._users: dict[tuple[str, str], _Association] = {}
+        self.sampled_at = -math.inf
 
     def enrol(self, job: Job) -> bool:
         """Add a job's user to its account, and return whether they are new to it."""
@@ -54,6 +56,7 @@ class FairTree:
 
     def count(self, job: Job, change: int, now: float) -> None:
         """Note that a job has started, with a change of 1, or has ended, with -1."""
+        self.sample(now)
         association: _Association | None = self._users[job.team, job.user]
         while association:
             self._charge(association, now)
@@ -61,8 +64,17 @@ class FairTree:
             association = association.parent
 
     def sample(self, now: float) -> None:
+        """Take the usage as it stood at Slurm's latest calculation, unless that has been done.
+
+        Slurm calculates once in each period, whether or not any job waits. The model may catch up
+        later, so long as no job has started or ended since.
+        """
+        latest = now - now % PRIORITY_PERIOD
+        if latest == self.sampled_at:
+            return
+        self.sampled_at = latest
         for association in (self._root, *self._accounts.values(), *self._users.values()):
-            self._charge(association, now)
+            self._charge(association, latest)
             association.sampled_usage = association.usage
 
     def rank(self) -> None:

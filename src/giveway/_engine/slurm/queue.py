@@ -27,17 +27,16 @@ class Queue:
         insort(self.jobs, job, key=_place_in_line)
 
     def update(self, now: float) -> bool:
-        """Calculate the priorities if that is due, and return whether the order has changed."""
+        """Catch up with Slurm's latest calculation, and return whether the order has changed."""
         is_due = now >= self.next_calculation
         if len(self.jobs) < 2 or not (is_due or self._has_new_users):
             return False
-        if is_due:
-            self.fair_tree.sample(now)
-            self.next_calculation = now - now % PRIORITY_PERIOD + PRIORITY_PERIOD
+        self.fair_tree.sample(now)
+        self.next_calculation = self.fair_tree.sampled_at + PRIORITY_PERIOD
         self.fair_tree.rank()
         self._has_new_users = False
         for job in self.jobs:
-            job.priority = self._priority(job, now)
+            job.priority = self._priority(job, max(job.eligible_at, self.fair_tree.sampled_at))
         before, self.jobs = self.jobs, sorted(self.jobs, key=_place_in_line)
         return self.jobs != before
 
