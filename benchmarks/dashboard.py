@@ -9,6 +9,7 @@ import asyncio
 import gc
 import itertools
 import json
+import operator
 import random
 import shutil
 import statistics
@@ -131,17 +132,17 @@ class Fleet:
 
 
 async def serve(nodes, jobs, folder):
-    """Each line of input sets the pause between steps, and is answered with the count of steps."""
+    """Each line of input sets the pause between steps, and is answered with the totals so far."""
     gc.set_threshold(command_line._COLLECT_EVERY)
     sys.setswitchinterval(command_line._SWITCH_THREADS_EVERY)
     fleet = Fleet(nodes, jobs, folder)
     await fleet.monitoring.ledger_writer.write(everything=True)
-    steps, pause = 0, STEADY_PAUSE
+    steps, steps_cpu, pause = 0, 0, STEADY_PAUSE
 
     def answer():
         nonlocal pause
         pause = float(sys.stdin.readline())
-        print(steps, time.monotonic(), flush=True)
+        print(steps, time.monotonic(), steps_cpu, time.process_time(), flush=True)
 
     asyncio.get_running_loop().add_reader(sys.stdin, answer)
     async with (
@@ -151,20 +152,24 @@ async def serve(nodes, jobs, folder):
         tasks.create_task(fleet.monitoring.run())
         print(f"{address}/?token=invented", flush=True)
         while True:
+            cpu_before = time.thread_time()
             fleet.replace_a_job()
+            steps_cpu += time.thread_time() - cpu_before
             steps += 1
             await asyncio.sleep(pause)
 
 
-def steps_per_second(server, seconds):
+def flat_out(server, seconds):
+    """Return the steps a second, and their share of the server's CPU time."""
+
     def count():
         print(0, file=server.stdin, flush=True)
-        return map(float, server.stdout.readline().split())
+        return [float(each) for each in server.stdout.readline().split()]
 
-    first, began = count()
+    first = count()
     time.sleep(seconds)
-    last, ended = count()
-    return (last - first) / (ended - began)
+    steps, took, steps_cpu, all_cpu = map(operator.sub, count(), first)
+    return steps / took, steps_cpu / all_cpu
 
 
 def opened(browser, address, awaited):
@@ -198,25 +203,28 @@ def time_the_views(browser, link, jobs):
 
 
 def time_the_scheduler(browser, link, server, seconds):
-    steps_per_second(server, seconds / 5)
-    before = steps_per_second(server, seconds)
+    flat_out(server, seconds)  # The first steps are slower, and the last view's work goes on.
+    before, share_before = flat_out(server, seconds)
     pages = [opened(browser, f"{link}#jobs?q=user-{n}", "#jobs td")[0] for n in range(1, PAGES + 1)]
     pages.append(opened(browser, link, "#figures b")[0])
-    watched = steps_per_second(server, 2 * seconds)
+    watched, share_watched = flat_out(server, 2 * seconds)
     assert all(page.locator("#pulse").inner_text().startswith("Live") for page in pages)
     for page in pages:
         page.close()
-    after = steps_per_second(server, seconds)
+    after, share_after = flat_out(server, seconds)
     alone = (before + after) / 2
     print(f"jobs a second with no page    {alone:6.0f} ({before:.0f} before, {after:.0f} after)")
     print(f"  with {PAGES} lists and an overview{watched:5.0f}, {1 - watched / alone:.1%} fewer")
+    share_alone = (share_before + share_after) / 2
+    print(f"scheduling's share of the server's CPU time: {share_alone:.1%} with no page,", end=" ")
+    print(f"{share_watched:.1%} with them, {1 - share_watched / share_alone:.1%} less")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=50_000)
-    parser.add_argument("--seconds", type=float, default=22, help="of each spell with no page")
+    parser.add_argument("--seconds", type=float, default=30, help="of each spell with no page")
     parser.add_argument("--serve", metavar="FOLDER", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:

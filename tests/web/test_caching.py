@@ -10,7 +10,7 @@ from giveway._web import dashboard
 
 @pytest.mark.parametrize(
     ("took", "worked", "kept_for"),
-    [(0.01, 0.01, 3), (0.5, 0.5, 10), (5, 0.01, 10), (5, 5, 30)],
+    [(0.01, 0.01, 3), (0.5, 0.5, 25), (5, 0.01, 10), (5, 5, 30)],
     ids=["quick", "costly", "kept waiting", "in a busy process"],
 )
 def test_how_long_an_answer_is_kept(monkeypatch, took, worked, kept_for):

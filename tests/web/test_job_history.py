@@ -4,10 +4,12 @@ import asyncio
 
 import pytest
 
+from benchmarks.dashboard import Fleet
 from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed, Resized
 from giveway._store.ledger.job_history import PastRun
 from giveway._web.jobs.attempts import attempts_in, preemptor_in, with_replaced_pods
 from giveway._web.jobs.paced import Paced
+from giveway._web.jobs.routes import JobRoutes
 
 _BLANK = PastRun._make([None] * len(PastRun._fields))._replace(
     key="", gpus={"H100": 4000}, submitted_at=0
@@ -68,3 +70,22 @@ def test_many_readers_share_one_making_and_none_waits_for_a_slow_one():
         paced.close()
 
     asyncio.run(read())
+
+
+def test_a_long_list_is_shown_before_its_places_are_worked_out(tmp_path):
+    async def read():
+        fleet = Fleet(nodes=1, jobs=2100, folder=tmp_path)
+        await fleet.monitoring.ledger_writer.write(everything=True)
+        routes = JobRoutes(fleet.monitoring)
+        first = await routes.page({})
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        while not (whole := await routes.page({"state": "waiting"}))["is_whole"]:
+            await asyncio.sleep(0.01)
+        routes.close()
+        return first, whole
+
+    first, whole = asyncio.run(read())
+
+    assert not first["is_whole"]
+    assert first["counts"]["waiting"] + first["counts"]["running"] == 2100
+    assert [row["outlook"]["place"] for row in whole["rows"]] == list(range(1, 51))

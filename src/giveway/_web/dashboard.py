@@ -40,7 +40,7 @@ _HEADERS = {
 _COOKIE_LASTS = 90 * 86400
 _SCENE_TTL = 1.0
 _HISTORY_TTL = 3.0
-_TTL_PER_SECOND_OF_WORK = 20
+_TTL_PER_SECOND_OF_WORK = 50
 _LONGEST_TTL_FOR_WORK = 30.0
 """The process's CPU time includes what else it did while an answer waited for the ledger."""
 

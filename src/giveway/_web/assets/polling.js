@@ -4,7 +4,8 @@ const RETRY_AFTER = 1000;
 const GIVE_UP_AFTER = 30000;
 
 // A Poll fetches a path every `pause` milliseconds until `signal` aborts, except while the tab is
-// hidden. The path may be a function, and a poll that fails is tried again.
+// hidden. The path may be a function, and the pause a function of the last answer. A poll that
+// fails is tried again.
 export class Poll {
   // When the last answer came, and why the last fetch failed if it did, with its HTTP status.
   answeredAt = null;
@@ -14,7 +15,7 @@ export class Poll {
   #path = null;
 
   constructor(path, pause, onData, signal) {
-    this.pause = pause;
+    this.pauseAfter = typeof pause === "function" ? pause : () => pause;
     this.pathOf = typeof path === "function" ? path : () => path;
     document.addEventListener("visibilitychange", () => this.#round.abort(), { signal });
     signal.addEventListener("abort", () => this.#round.abort());
@@ -35,7 +36,7 @@ export class Poll {
       // A fault in a view is reported like any other, and does not end the polling.
       if (data) queueMicrotask(() => onData(data));
       await new Promise((resolve) => {
-        setTimeout(resolve, this.failure ? RETRY_AFTER : this.pause);
+        setTimeout(resolve, data ? this.pauseAfter(data) : RETRY_AFTER);
         round.addEventListener("abort", resolve);
       });
     }

@@ -51,6 +51,8 @@ class Edition(NamedTuple):
     is_whole: bool
     """False while the places or the ended jobs are being read for the first time."""
     problem: str | None
+    lasts: float
+    """The seconds from one copy of the jobs to the next."""
 
 
 class Catalogue:
@@ -59,22 +61,31 @@ class Catalogue:
     def __init__(self, monitoring: Monitoring) -> None:
         self._monitoring = monitoring
         self._source = monitoring.job_source
-        self._current = Paced(self._read_current, times=40, longest_pause=15)
-        self._ended = Paced(self._read_ended, times=40, longest_pause=15)
+        # A copy costs more than its making, since every open page's search is then done again.
+        self._current = Paced(self._read_current, times=100, longest_pause=15)
+        self._ended = Paced(self._read_ended, times=100, longest_pause=15)
         self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
-        self._joined: tuple[list[int], object, asyncio.Future[Listing]] | None = None
-        """The ids of the parts of the latest listing, those parts, and the listing."""
+        self._joined: tuple[object, object, asyncio.Future[Listing]] | None = None
+        """What tells the parts of the latest listing from others, those parts, and the listing."""
 
     def close(self) -> None:
         for paced in (self._current, self._ended, self._outlooks):
             paced.close()
 
     async def edition(self) -> Edition:
+        is_first = self._current.last is None
         current = await self._current.get_surely(_WAIT_FOR_A_COPY)
-        within = _WAIT_FOR_THE_REST if len(current.jobs) < _FEW_JOBS else 0
-        ended, outlooks = await asyncio.gather(self._ended.get(within), self._outlooks.get(within))
+        are_few = len(current.jobs) < _FEW_JOBS
+        if is_first and not are_few:
+            # To begin reading these now would slow the first view. The next request does that.
+            ended, outlooks = self._ended.last, self._outlooks.last
+        else:
+            within = _WAIT_FOR_THE_REST if are_few else 0
+            reading = self._ended.get(within), self._outlooks.get(within)
+            ended, outlooks = await asyncio.gather(*reading)
         parts = (current, ended, outlooks)
-        identities = list(map(id, parts))
+        # Among many jobs, those that have just ended are not worth a listing of their own.
+        identities = id(current), id(outlooks), id(ended) if are_few else ended is None
         if self._joined is None or self._joined[0] != identities:
             listing = asyncio.ensure_future(asyncio.to_thread(self._join, *parts))
             self._joined = identities, parts, listing
@@ -84,6 +95,7 @@ class Catalogue:
             outlooks,
             is_whole=ended is not None and outlooks is not None,
             problem=ended.problem if ended else None,
+            lasts=self._current.pause,
         )
 
     async def outlooks(self) -> Outlooks | None:

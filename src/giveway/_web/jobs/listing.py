@@ -92,7 +92,6 @@ class Listing:
         self._jobs = jobs
         self._places = places
         self._policy = policy
-        self._orders: dict[tuple[str, bool], tuple[list[ListedJob], list[str]]] = {}
         self._found: dict[Search, Found] = {}
 
     @cached_property
@@ -114,16 +113,17 @@ class Listing:
         if found is None:
             if len(self._found) >= _SEARCHES_KEPT:
                 self._found = {}
-            found = self._found[search] = _folded(self._chosen(search), self._places)
+            jobs = self._in_order(self._chosen(search), search)
+            found = self._found[search] = _folded(jobs, self._places)
         return found
 
     def _chosen(self, search: Search) -> list[ListedJob]:
-        jobs, texts = self._in_order(search.sort, search.descending)
+        jobs = self._jobs
         if search.words:
             first, *others = search.words
             jobs = [
                 job
-                for job, text in zip(jobs, texts, strict=True)
+                for job, text in zip(jobs, self._texts, strict=True)
                 if first in text and (not others or all(word in text for word in others))
             ]
         for key in ("sweep", "user", "tier"):
@@ -141,25 +141,26 @@ class Listing:
             return [job for job in jobs if job.state in states]
         return jobs
 
-    def _in_order(self, sort: str, descending: bool) -> tuple[list[ListedJob], list[str]]:
-        """Return all jobs, each with the text that words are sought in."""
-        if (sort, descending) not in self._orders:
-            if sort == "place":
-                jobs = self._by_place[::-1] if descending else self._by_place
-            else:
-                jobs = sorted(self._by_place, key=self._key_for(sort), reverse=descending)
-            texts = [
-                f"{job.id}\n{job.name or ''}\n{job.user}\n{job.team}\n{job.tier}".casefold()
-                for job in jobs
-            ]
-            self._orders[sort, descending] = jobs, texts
-        return self._orders[sort, descending]
-
     @cached_property
-    def _by_place(self) -> list[ListedJob]:
-        """The waiting jobs in line, then the running ones and the ended ones, the latest first."""
+    def _texts(self) -> list[str]:
+        """For each job, the text that words are sought in."""
+        return [
+            f"{job.id}\n{job.name or ''}\n{job.user}\n{job.team}\n{job.tier}".casefold()
+            for job in self._jobs
+        ]
+
+    def _in_order(self, jobs: list[ListedJob], search: Search) -> list[ListedJob]:
+        jobs = self._by_place(jobs)
+        if search.sort != "place":
+            jobs.sort(key=self._key_for(search.sort), reverse=search.descending)
+        elif search.descending:
+            jobs.reverse()
+        return jobs
+
+    def _by_place(self, jobs: list[ListedJob]) -> list[ListedJob]:
+        """Put the waiting jobs in line, then the running and the ended ones, the latest first."""
         groups: list[list[ListedJob]] = [[], [], [], []]
-        for job in self._jobs:
+        for job in jobs:
             groups[_STATES_IN_ORDER.get(job.state, -1)].append(job)
         waiting, *others = groups
         place_of = self._places.get

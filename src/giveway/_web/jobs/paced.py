@@ -21,7 +21,8 @@ class Paced(Generic[T]):
         self._make = make
         self._times = times
         self._longest_pause = longest_pause
-        self._value: T | None = None
+        self.last: T | None = None
+        self.pause = _SHORTEST_PAUSE
         self._due_at = 0.0
         self._making: asyncio.Task[T] | None = None
         self._expiry: asyncio.TimerHandle | None = None
@@ -31,9 +32,9 @@ class Paced(Generic[T]):
         if self._making is None and time.monotonic() >= self._due_at:
             self._making = asyncio.create_task(self._renew())
             await asyncio.wait([self._making], timeout=within)
-        elif self._making and self._value is None:
+        elif self._making and self.last is None:
             await asyncio.wait([self._making], timeout=within)
-        return self._value
+        return self.last
 
     async def get_surely(self, within: float) -> T:
         """Do the same, but wait for as long as it takes if there is no last value."""
@@ -54,18 +55,18 @@ class Paced(Generic[T]):
         # On a machine that its jobs keep busy, the time that passes would overstate the cost.
         began = time.process_time()
         try:
-            self._value = await self._make()
+            self.last = await self._make()
         except Exception:
             self._drop()  # An old value must not pass for a current one.
             raise
         finally:
             self._making = None
             worked = time.process_time() - began
-            pause = min(max(worked * self._times, _SHORTEST_PAUSE), self._longest_pause)
-            self._due_at = time.monotonic() + pause
+            self.pause = min(max(worked * self._times, _SHORTEST_PAUSE), self._longest_pause)
+            self._due_at = time.monotonic() + self.pause
         loop = asyncio.get_running_loop()
-        self._expiry = loop.call_later(pause + _KEPT_PAST_ITS_PAUSE, self._drop)
-        return self._value
+        self._expiry = loop.call_later(self.pause + _KEPT_PAST_ITS_PAUSE, self._drop)
+        return self.last
 
     def _drop(self) -> None:
-        self._value = None
+        self.last = None

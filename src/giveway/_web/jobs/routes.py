@@ -67,6 +67,7 @@ class JobRoutes:
             "listed_at": edition.at,
             "estimated_at": edition.outlooks.at if edition.outlooks else None,
             "is_whole": edition.is_whole,
+            "lasts": edition.lasts,
             "problem": edition.problem,
             "most_ended": MOST_ENDED,
             "counts": page.found.counts,

@@ -5,6 +5,7 @@ import { formatStart, isLive, labelOf, stateOf } from "../job-words.js";
 import { byId, createElement, createLink, createTable, formatDuration, formatNumber, update, withAttributes } from "../show.js";
 
 const POLL_EVERY = 3000;
+const POLL_FOR_THE_REST_EVERY = 500;
 const TYPING_PAUSE = 50;
 const OLD_AFTER = 10;
 const FILTERS = ["q", "user", "team", "tier", "state", "sweep"];
@@ -17,10 +18,20 @@ const COLUMNS = [
 ];
 const ORDERS = COLUMNS.filter(([, , sort]) => sort).flatMap(([header, , sort]) => [[sort, header], [`-${sort}`, `${header}, reversed`]]);
 
+// A long list is renewed less often, so to ask for it as often would only cost the scheduler time.
+const pauseAfter = (list) => (list.is_whole ? Math.max(POLL_EVERY, (list.lasts * 1000) / 2) : POLL_FOR_THE_REST_EVERY);
+
+// There can be thousands of users, who seldom change.
+const optionsShown = new WeakMap();
+
 // The chosen value is always among the options, even if no job has it at the moment.
 function fillSelect(select, options, chosen = "") {
   if (!options.some(([value]) => value === chosen)) options.push([chosen, chosen]);
-  update(select, ...options.map(([value, text]) => withAttributes(createElement("option", "", text), { value, "data-key": `=${value}` })));
+  const wanted = JSON.stringify(options);
+  if (optionsShown.get(select) !== wanted) {
+    update(select, ...options.map(([value, text]) => withAttributes(createElement("option", "", text), { value, "data-key": `=${value}` })));
+    optionsShown.set(select, wanted);
+  }
   if (select.value !== chosen) select.value = chosen;
 }
 
@@ -115,6 +126,7 @@ export function open(page) {
   const words = form.elements.q;
   let choices = {};
   let typing = null;
+  let typedAt = 0;
   let isNewSearch = false;
 
   // The first letters of a search are one step for Back, and later ones change that step.
@@ -125,9 +137,12 @@ export function open(page) {
 
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("change", ({ target }) => target !== words && page.go({ [target.name]: target.value, page: "" }));
-  words.addEventListener("input", () => {
+  // A letter is searched for at once, unless it follows the last one as fast as a key repeats.
+  words.addEventListener("input", ({ timeStamp }) => {
     clearTimeout(typing);
-    typing = setTimeout(search, TYPING_PAUSE);
+    if (timeStamp - typedAt < TYPING_PAUSE) typing = setTimeout(search, TYPING_PAUSE);
+    else search();
+    typedAt = timeStamp;
   });
   page.signal.addEventListener("abort", () => clearTimeout(typing));
   byId("jobs").addEventListener("click", ({ target }) => {
@@ -143,7 +158,7 @@ export function open(page) {
     showFilters(parameters, choices);
     isNewSearch = true;
   });
-  page.poll(() => withQuery("jobs.json", page.parameters), POLL_EVERY, (list) => {
+  page.poll(() => withQuery("jobs.json", page.parameters), pauseAfter, (list) => {
     choices = list.choices;
     const summary = show(list, page);
     // A screen reader tells of what the user has asked for, and not of every refresh.
