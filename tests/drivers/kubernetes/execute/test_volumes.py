@@ -73,7 +73,7 @@ def test_pod_whose_volume_is_being_provisioned_is_said_to_wait_for_that(cluster)
     assert cluster.job(pod.id)["state"] == "waiting"
     assert cluster.status()["job_counts"] == {"running": 0, "stopping": 0, "waiting": 1}
     assert f"is waiting: node n0 is kept for it, while {saying}" in cluster.giveway("why", pod.id)
-    address, token = cluster.giveway("dashboard").strip().split("/?token=")
+    address, token = cluster.dashboard_link().split("/?token=")
     request = Request(f"{address}/scene.json", headers={"Authorization": f"Bearer {token}"})
     with urlopen(request) as scene:
         assert saying in json.load(scene)["jobs"][0]["note"]

@@ -267,6 +267,11 @@ class Cluster:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    def dashboard_link(self):
+        """The command needs a status, which is published a moment after scheduling begins."""
+        eventually(self.status)
+        return self.giveway("dashboard").strip()
+
     def status(self):
         found = self.api.get(path_of("configmaps", HOME, "giveway-status"))
         return json.loads(found.get("data", {}).get("status.json", "null"))

@@ -128,7 +128,7 @@ def test_all_views_agree_on_claims_and_only_what_is_idle_is_reclaimed(
     assert metric(metrics, "gpus", "model") == {MODEL: 22.856}
     assert metric(metrics, "held_gpus") == held
     assert metric(metrics, "waiting_gpus") == {"a": 10}
-    address, token = cluster.giveway("dashboard").strip().split("/?token=")
+    address, token = cluster.dashboard_link().split("/?token=")
     scene = json.loads(read(f"{address}/scene.json", token))
     assert by_team((each["team"], each["gpus"]) for each in scene["jobs"]) == held
     _, model, cells, _ = scene["nodes"][1]

@@ -201,7 +201,7 @@ def test_a_team_past_its_budget_is_held_and_the_dashboard_and_metrics_are_served
 
     cluster.submit("second", 4).waits("HeldByPolicy", "spent this month's budget")
 
-    address, token = cluster.giveway("dashboard").strip().split("/?token=")
+    address, token = cluster.dashboard_link().split("/?token=")
     request = urllib.request.Request(
         f"{address}/scene.json", headers={"Authorization": f"Bearer {token}"}
     )

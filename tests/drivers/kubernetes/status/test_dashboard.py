@@ -15,7 +15,7 @@ def test_the_calendar_and_deadlines_are_shown(cluster, page):
     dates = {"giveway.dev/time-limit": "2h", "giveway.dev/deadline": in_hours(1)}
     cluster.submit("late", 8, annotations=dates).runs()
 
-    page.goto(cluster.giveway("dashboard").strip())
+    page.goto(cluster.dashboard_link())
 
     expect(page.locator("#calendar")).to_contain_text(f"maintenance{MARKUP}")
     expect(page.locator("#legend")).to_contain_text("in maintenance")

@@ -28,7 +28,7 @@ def test_a_jobs_page_follows_it_from_pod_to_pod_and_through_a_restart(cluster, p
     urgent = cluster.submit("urgent", 8, "critical").runs()
     [second] = cluster.pods(1, **{"job-name": "train"})
     cluster.submit("lonely", 1, labels=gang("pair", 2))
-    link = cluster.giveway("dashboard").strip()
+    link = cluster.dashboard_link()
     viewer = Viewer(link)
 
     rows = viewer.rows_when(
@@ -83,7 +83,7 @@ def test_a_sweeps_tasks_stay_folded_once_they_have_ended(cluster):
     sweep = f"{cluster.namespace()}/rates"
     counts = {"waiting": 1, "running": 1, "ended": 1}
 
-    viewer = Viewer(cluster.giveway("dashboard"))
+    viewer = Viewer(cluster.dashboard_link())
 
     viewer.rows_when(lambda rows: [*rows] == [sweep] and rows[sweep]["tasks"] == counts)
     assert f"giveway cancel --kubernetes {sweep}" in commands_in(viewer.json("/job.json", id=sweep))
