@@ -186,24 +186,31 @@ class Machine:
 
     def clear_away(self):
         """End every process that was started for this folder."""
-        # A job may be starting meanwhile, so look again until none is found.
-        while self._kill_processes():
-            pass
+        # The server goes first, or it would start a waiting job for each that is killed.
         for child in self._children:
             with child:
                 child.kill()
+        self.kill_jobs()
         remove_groups_of(self.home)
 
-    def _kill_processes(self):
-        ours = str(self.home.path)
-        found = False
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                supervises = any(word.startswith(f"{ours}/jobs") for word in process.cmdline())
-                if supervises or process.environ().get("GIVEWAY_HOME") == ours:
+    def kill_jobs(self):
+        """Kill the jobs, their supervisors, and whatever else could start one."""
+        # A job may be starting meanwhile, so look again until none is found.
+        while found := list(filter(self._owns, psutil.process_iter())):
+            for process in found:
+                with contextlib.suppress(psutil.Error):
                     process.kill()
-                    found = True
-        return found
+
+    def _owns(self, process):
+        ours = str(self.home.path)
+        with contextlib.suppress(psutil.Error, OSError):
+            return (
+                any(word.startswith(f"{ours}/jobs") for word in process.cmdline())
+                or process.environ().get("GIVEWAY_HOME") == ours
+                # Only their log shows the fork server, and a supervisor that it has just forked.
+                or os.readlink(f"/proc/{process.pid}/fd/2").startswith(f"{ours}/jobs")
+            )
+        return False
 
 
 def _parent_of(pid):

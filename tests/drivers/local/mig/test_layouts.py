@@ -148,8 +148,7 @@ def test_nothing_is_cut_unless_asked_and_a_reboot_loses_nothing(machine, set_car
 
 def reboot(machine, card, keeps_mode):
     machine.kill_server()
-    while machine._kill_processes():
-        pass
+    machine.kill_jobs()
     # A supervisor that outlived its job by a moment has recorded an end, which no power cut does.
     for folder in machine.home.jobs.glob("*/attempt-*"):
         Path(RunFiles(str(folder)).ended).unlink(missing_ok=True)
