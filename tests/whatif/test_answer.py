@@ -22,11 +22,13 @@ def test_a_policy_that_is_worse_is_not_called_a_gain(file):
 def test_a_saving_is_the_headline_and_its_price_is_shown():
     report = whatif.simulate(EXAMPLES / "jobs.csv", nodes=EXAMPLES / "nodes.csv", price=0.526)
 
-    saving = report["smallest_fleet"]["giveway"]["spare_gpus"] * 0.526 * 8760
+    smallest = report["smallest_fleet"]["giveway"]
+    saving = smallest["spare_gpus"] * 0.526 * 8760
     assert headline(report).endswith(
-        f"fewer and save ${saving:,.0f} a year. One plain queue could spare those too."
+        f"fewer and save ${saving:,.0f} a year. You do not need Giveway for that saving: "
+        f"one plain queue could spare {smallest['spare_when_pooled']}."
     )
-    report["smallest_fleet"]["giveway"]["spare_when_pooled"] = 1
+    smallest["spare_when_pooled"] = 1
     assert headline(report).endswith("a year. One plain queue could spare 1 of them.")
     assert "at $0.526 a GPU-hour" in whatif.to_html(report)
 

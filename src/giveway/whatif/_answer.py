@@ -5,6 +5,7 @@ from giveway._policy.prices import HOURS_IN_A_MONTH
 from giveway._protocol.units import count_of, show_duration, show_money, show_price
 from giveway.whatif._losers import Report
 from giveway.whatif._schedulers import policy_name
+from giveway.whatif._wording import describe_pooled_savings
 
 
 def trusted_policies(report: Report) -> list[str]:
@@ -44,9 +45,11 @@ def headline(report: Report) -> str:
     assumption = ", at an assumed price" if report["fleet"]["price_assumed"] else ""
     if smallest := trusted_saving(report, name):
         saving = show_money(smallest["yearly_saving"], report["currency"])
+        # A reader who stops at the headline must not credit Giveway with what pooling alone saves.
+        pooled = f" {describe_pooled_savings(smallest)}" if smallest["spare_when_pooled"] else ""
         return (
             f"{delay}, or match today's delays with {count_of(smallest['spare_gpus'], 'GPU')} "
-            f"fewer and save {saving} a year{assumption}.{_credit_to_one_queue(smallest)}"
+            f"fewer and save {saving} a year{assumption}.{pooled}"
         )
     after, before = (_cost_of_lost_time(report, each) for each in (name, report["today"]))
     if after is None or before is None or after == before:
@@ -55,15 +58,6 @@ def headline(report: Report) -> str:
         f"{delay}. GPUs that redo work, or sit idle while jobs wait, would cost {after} in this "
         f"period, against {before} today{assumption}."
     )
-
-
-def _credit_to_one_queue(smallest: Report) -> str:
-    """A reader who stops at the headline must not credit Giveway with what pooling alone saves."""
-    if not (spare := smallest["spare_when_pooled"]):
-        return ""
-    if spare < smallest["spare_gpus"]:
-        return f" One plain queue could spare {spare:,} of them."
-    return " One plain queue could spare those too."
 
 
 def _describe_one_replay(result: Report) -> str:

@@ -190,7 +190,7 @@ def describe_savings(name: str, report: Report) -> str:
         price = "an assumed price" if fleet["price_assumed"] else "the stated price"
         sentences.append(f"Doing without the other {spare} would save {saving} a year, at {price}.")
     sentences += reclaims_on_smaller_fleet(smallest["result"])
-    sentences += [search, _describe_pooled_savings(smallest)]
+    sentences += [search, describe_pooled_savings(smallest)]
     if losers := list_losers(smallest["changes"]):
         sentences.append(f"On that fleet, these are worse off on average: {losers}.")
     else:
@@ -221,7 +221,7 @@ def _describe_search(smallest: Report) -> str:
     return f"The search tried {sizes} GPUs, and stopped because {cause}."
 
 
-def _describe_pooled_savings(smallest: Report) -> str:
+def describe_pooled_savings(smallest: Report) -> str:
     spare = smallest["spare_when_pooled"]
     if not spare:
         return "One plain queue could spare none."
