@@ -43,10 +43,10 @@ from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec, History
 from giveway.whatif import _wording as wording
-from giveway.whatif._changes import Changes, compare_delays, mean_delays
+from giveway.whatif._changes import Changes, compare_delays
 from giveway.whatif._doubts import Evidence, find_doubts, outgrows
 from giveway.whatif._pool import OnFinished, ShowProgress, no_progress
-from giveway.whatif._schedulers import ACTUAL, BUILT_IN, SLURM, SLURM_YOUNGEST, SLURMS
+from giveway.whatif._schedulers import ACTUAL, BUILT_IN
 from giveway.whatif._sizing import (
     FleetSearch,
     FleetTrial,
@@ -55,11 +55,11 @@ from giveway.whatif._sizing import (
     mean_demand,
     smallest_fleets,
 )
+from giveway.whatif._slurm_models import SlurmModels
 
 MAX_JOBS_SIZED_BY_DEFAULT = 50_000
 _HOUR = 3600
 _HOURS_IN_A_YEAR = 12 * HOURS_IN_A_MONTH
-_SLURM_IS_TAKEN = "a policy is named like a model of Slurm. To replay both, rename its file."
 
 
 class ComparisonOptions(NamedTuple):
@@ -92,20 +92,6 @@ class SmallestFleet(msgspec.Struct):
     result: SchedulerMetrics | None
     """None if the policy does not match today even on the whole fleet."""
     changes: Changes | None
-
-
-class SlurmComparison(msgspec.Struct):
-    """This is where Slurm stands, set up from a policy. Its fields are report keys."""
-
-    baseline: str
-    """The model of Slurm that has the shorter mean delay."""
-    policy: str
-    """The policy that its settings are made from."""
-    jobs_without_time_limit: int
-    from_today: Changes | None
-    """None if today is the baseline itself or that policy, or if nothing else was replayed."""
-    to_policy: Changes | None
-    """How the delays change from the baseline to Giveway. None if nothing else was replayed."""
 
 
 class Comparison:
@@ -154,13 +140,8 @@ class Comparison:
         self._evaluator = Evaluator(self._first_scenario, prices, period, options.until)
 
         self._has_calendar = any(map(has_calendar, self._scenarios.values()))
-        self.names = [*policies, *filter(self._applies, BUILT_IN)]
-        self._is_slurm_taken = not policies.keys().isdisjoint(SLURMS)
-        if self._wants_slurm():
-            if not self._is_slurm_taken:
-                self.names += SLURMS
-            elif options.compare_slurm:
-                raise UserError(f"--compare-slurm: {_SLURM_IS_TAKEN}")
+        self._slurm = SlurmModels(history, list(policies), options.today, options.compare_slurm)
+        self.names = [*policies, *filter(self._applies, BUILT_IN), *self._slurm.names]
         if options.today and options.today not in self.names:
             suggestion = suggest(options.today, self.names)
             raise UserError(f"--today: there is no '{options.today}'. {suggestion}")
@@ -181,7 +162,7 @@ class Comparison:
         if name == ACTUAL:
             self._outcomes[name] = self._actual(scenario)
             return
-        if self._would_repeat_slurm(name):
+        if self._slurm.is_needless(name, self._outcomes):
             return
         title = f"{name} on {scenario.fleet.gpus:,} GPUs"
         finished = itertools.count(1)
@@ -238,8 +219,8 @@ class Comparison:
                 "notes": [*self._notes_on_inputs(), *self._notes_on_results(results)],
             }
         )
-        if self._outcomes.keys() & SLURMS and not self._is_slurm_taken:
-            report["slurm"] = msgspec.to_builtins(self._slurm_section(today))
+        if slurm := self._slurm.compare(self._outcomes, today, self._first_scenario, self._changes):
+            report["slurm"] = msgspec.to_builtins(slurm)
 
         about_jobs = [*self._first_scenario.assumptions, *self._history.assumptions]
         preemption = self._first_scenario.policy.preemption
@@ -256,18 +237,6 @@ class Comparison:
         if name == BaselineName.PARTITIONED:
             return bool(self._fleet.owners)
         return True
-
-    def _wants_slurm(self) -> bool:
-        options = self._options
-        if options.compare_slurm is not None:
-            return options.compare_slurm
-        return options.today in SLURMS or self._history.format.startswith("sacct")
-
-    def _would_repeat_slurm(self, name: str) -> bool:
-        """The order of victims makes no difference if there are none."""
-        if name != SLURM_YOUNGEST or name == self._options.today or self._is_slurm_taken:
-            return False
-        return SLURM in self._outcomes and not any(self._outcomes[SLURM].preemptions or ())
 
     def _scenario_for(self, name: str) -> Scenario:
         return self._scenarios.get(name, self._first_scenario)
@@ -392,20 +361,6 @@ class Comparison:
         jobs = self._first_scenario.jobs
         return compare_delays(before.delays, after.delays, self._evaluator.groups, jobs)
 
-    def _slurm_section(self, today: str | None) -> SlurmComparison:
-        replayed = [name for name in SLURMS if name in self._outcomes]
-        first, last = mean_delays(*(self._outcomes[replayed[end]].delays for end in (0, -1)))
-        name = replayed[-1] if (last or 0) < (first or 0) else replayed[0]
-        policy, outcome = self.names[0], self._outcomes[name]
-        unlimited = sum(not traced.job.time_limit for traced in self._first_scenario.jobs)
-        return SlurmComparison(
-            baseline=name,
-            policy=policy,
-            jobs_without_time_limit=unlimited,
-            from_today=None if today in (None, name, policy) else self._changes_from_today(outcome),
-            to_policy=self._changes(outcome, self._outcomes[policy]) if today else None,
-        )
-
     def _history_section(self) -> dict[str, Any]:
         history = self._history
         hours_replayed = self._evaluator.gpu_seconds / _HOUR
@@ -452,8 +407,7 @@ class Comparison:
         for model in self._options.prices:
             if model != "default" and not models_named([model], self._fleet.models):
                 yield f"no GPU is of model '{model}', so its price is not used."
-        if self._is_slurm_taken and self._wants_slurm():
-            yield _SLURM_IS_TAKEN
+        yield from self._slurm.notes
         if BaselineName.PARTITIONED in self._outcomes and not self._fleet.owners:
             yield "no node has an owner, so partitioned is the same as pooled."
         if actual := self._outcomes.get(ACTUAL):
