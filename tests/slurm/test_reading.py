@@ -28,6 +28,8 @@ QUEUE_HEADER = "JOBID|STATE|TRES_ALLOC|NODELIST|PARTITION|REASON|START_TIME"
         ("gres/gpu:2", {"": 2}, ()),
         ("cpu=4,gres/gpu:3090=2", {"3090": 2}, ()),
         ("gres/gpumem:10G,gres/shard:2", {}, ()),
+        ("gpu:a100:no_consume:2,GPU:1", {"a100": 2, "": 1}, ()),
+        ("gpu:0.5,gpu:a100:", {}, ()),
         ("N/A", {}, ()),
     ],
 )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from giveway._backends.job_options import parse_array, parse_signal
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import LONGEST_DURATION
+from giveway._slurm.gres import parse_gres
 
 _NUMBER = "([0-9]{1,12})"
 _MIB = {"": 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
@@ -170,17 +171,15 @@ def generic_resources(text: str) -> GenericResources:
     """Parse a list of `NAME[:TYPE][:NUMBER]`."""
     wanted = []
     others = []
-    for entry in text.split(","):
-        name, _, rest = re.sub("^gres[/:]", "", entry).partition(":")
-        if name.lower() in ("shard", "mps"):
+    for entry in parse_gres(text):
+        if entry.name.lower() in ("shard", "mps"):
             raise ValueError("Giveway shares GPUs in its own way. Pass a share, as in --gpus 0.25")
-        if not re.fullmatch(r"[\w.-]+", name):
+        if not re.fullmatch(r"[\w.-]+", entry.name) or entry.detail:
             raise ValueError("it is not of the form gpu:2 or gpu:a100:2")
-        if name.lower() == "gpu":
-            has_number = ":" in rest or re.fullmatch("[-0-9.]+", rest)
-            wanted.append(rest if has_number else f"{rest}:1")
-        elif name.lower() != "none":
-            others.append(name)
+        if entry.is_gpu:
+            wanted.append(f"{entry.type}:{1 if entry.amount is None else entry.amount}")
+        elif entry.name.lower() != "none":
+            others.append(entry.name)
     return GenericResources(gpus(",".join(wanted)) if wanted else None, others)
 
 

@@ -13,7 +13,7 @@ from giveway._model.resources import UNLIMITED, WHOLE, Device, Node
 from giveway._protocol.units import MAX_GPUS_PER_NODE, MAX_NODES
 from giveway._slurm import cells as slurm_cells
 from giveway._slurm import nodes as live
-from giveway._slurm.gres import gpu_counts, gpu_indexes
+from giveway._slurm.gres import gpu_counts, gpu_indexes, parse_gres
 from giveway._slurm.hostlist import TOO_MANY_NODES, expand_hostlist
 from giveway._slurm.tres import gpus_by_model, parse_amounts
 from giveway._sources.files.documents import dig, list_at, read_documents
@@ -47,7 +47,6 @@ _USE_PATHS = (("gres", "used"), ("cpus", "allocated"), ("memory", "allocated"))
 _CONF_LINE = re.compile(r"(?im)^[ \t]*(NodeName|ClusterName|SlurmctldHost|GresTypes)[ \t]*=")
 # scontrol prints keys that no slurm.conf has, and goes on in a new line without a backslash.
 _SCONTROL = re.compile(r"(?m)^[^#\n]*(\b(CPUTot|CPUAlloc|CfgTRES)=|[^\\\s#]\r?\n[ \t]*Gres=)")
-_GPU_GRES = re.compile(r"(?i)gpu(?::(?!no_consume)([^:]+?))??(?::no_consume)?(?::([0-9]{1,9}))?")
 
 
 class _Use(NamedTuple):
@@ -162,7 +161,7 @@ def _groups_with_gpus(
     mentions = 0
     for group in _read_groups(file, conf):
         try:
-            devices = _parse_gres(group.gres)
+            devices = _devices_in(group.gres)
             if not devices and not group.is_only_state:
                 continue
             names = expand_hostlist(group.hostlist)
@@ -182,21 +181,18 @@ def _groups_with_gpus(
 
 
 @lru_cache(maxsize=256)
-def _parse_gres(gres: str) -> tuple[Device, ...]:
+def _devices_in(gres: str) -> tuple[Device, ...]:
     """Return the GPUs among generic resources, as in `gpu:a100:4(S:0-1),tmp:7T`."""
     devices: list[Device] = []
-    without_sockets = re.sub(r"\([^)]*(\)|$)", "", gres)
-    for resource in without_sockets.split(","):
-        if resource.partition(":")[0].lower() != "gpu":
+    for entry in parse_gres(gres):
+        if not entry.is_gpu:
             continue
-        match = _GPU_GRES.fullmatch(resource)
-        if not match or (match[1] and not match[2]):
-            raise ValueError(f"'{resource[:60]}' has no count of GPUs, and may be cut short.")
-        model = match[1] or ""
-        count = int(match[2] or 1)
+        count = entry.number
+        if count is None or (entry.type and entry.amount is None):
+            raise ValueError(f"'{entry.text[:60]}' has no count of GPUs, and may be cut short.")
         if len(devices) + count > MAX_GPUS_PER_NODE:
             raise ValueError(f"'{gres[:60]}' is more than {MAX_GPUS_PER_NODE:,} GPUs.")
-        devices += itertools.repeat(Device(model), count)
+        devices += itertools.repeat(Device(entry.type), count)
     return tuple(devices)
 
 
