@@ -23,7 +23,7 @@ _CONTENTS = """\
   train_*.py                         training scripts that save on notice, and resume
   tune_optuna.py                     an Optuna study whose trials are jobs
   kubernetes/                        Jobs to submit to a cluster
-  systemd/                           the unit and the starter policy for a shared machine
+  systemd/                           units for a shared machine and for Slurm, and a starter policy
   helm/giveway/                      the Helm chart
   monitoring/                        Prometheus alerts and a Grafana dashboard"""
 
