@@ -116,18 +116,3 @@ def open_backend(
 
 def _default_file() -> str:
     return os.path.join(settings_folder(), "default-backend.json")
-
-
-def shadow_ledger_address(backend: str) -> str:
-    """Return the file in which a shadow server on this host keeps its ledger.
-
-    Only clusters have shadow mode. So if no cluster is named, this takes the ledger that exists.
-    """
-    home = find_home()
-    ledgers = {KUBERNETES: home.cluster_ledger, SLURM: home.of_slurm.ledger}
-    if chosen := ledgers.get(backend):
-        return str(chosen)
-    found = [path for path in ledgers.values() if os.path.exists(path)]
-    if len(found) > 1:
-        raise UserError("this host has the ledgers of two clusters. Add --kubernetes or --slurm.")
-    return str(found[0] if found else home.cluster_ledger)

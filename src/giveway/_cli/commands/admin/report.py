@@ -10,8 +10,8 @@ from typing import Any
 
 from dateutil.parser import isoparse
 
-from giveway._backends.choice import shadow_ledger_address
-from giveway._backends.option_support import SLURM
+from giveway._backends.choice import Choice, open_backend
+from giveway._backends.option_support import KUBERNETES, LOCAL, SLURM
 from giveway._backends.protocol import UsageQuery
 from giveway._cli.options.backend import add_local, backend_of, choice_of, named_backend
 from giveway._cli.options.prices import add_price_and_policy, priced_policy
@@ -169,8 +169,16 @@ def _report_shadow_mode(arguments: Namespace) -> None:
 
 
 def _shadow_ledger(arguments: Namespace) -> str:
-    named = arguments.database or os.environ.get("GIVEWAY_DATABASE")
-    return str(named or shadow_ledger_address(choice_of(arguments).backend))
+    """Only clusters have shadow mode. So if no cluster is named, take the ledger that exists."""
+    if named := arguments.database or os.environ.get("GIVEWAY_DATABASE"):
+        return str(named)
+    chosen = choice_of(arguments).backend
+    clusters = [KUBERNETES, SLURM] if chosen == LOCAL else [chosen]
+    ledgers = [open_backend(Choice(cluster), remark).ledger_address() for cluster in clusters]
+    found = list(filter(os.path.exists, ledgers))
+    if len(found) > 1:
+        raise UserError("this host has the ledgers of two clusters. Add --kubernetes or --slurm.")
+    return (found or ledgers)[0]
 
 
 def _reads_sacct(arguments: Namespace) -> bool:
