@@ -174,7 +174,7 @@ def generic_resources(text: str) -> GenericResources:
     for entry in parse_gres(text):
         if entry.name.lower() in ("shard", "mps"):
             raise ValueError("Giveway shares GPUs in its own way. Pass a share, as in --gpus 0.25")
-        if not re.fullmatch(r"[\w.-]+", entry.name) or entry.detail:
+        if not re.fullmatch(r"[\w.-]+", entry.name) or entry.detail or "=" in entry.text:
             raise ValueError("it is not of the form gpu:2 or gpu:a100:2")
         if entry.is_gpu:
             wanted.append(f"{entry.type}:{1 if entry.amount is None else entry.amount}")
