@@ -146,7 +146,7 @@ class Team(TeamDefaults, frozen=True, kw_only=True):
 
     parent: Name | None = None
     guarantee: Quota | None = None
-    """The GPUs that it can always get back. By default, the sum of its children's guarantees."""
+    """The GPUs that it has a right to. By default, the sum of its children's guarantees."""
     lending_limit: Quota = {}
     """How much of its unused guarantee other teams may borrow."""
     users: Names = ()
@@ -203,7 +203,7 @@ class Preemption(Struct, frozen=True, kw_only=True):
     grace: Duration = 120
     """The time from notice to stop, for a job that states none."""
     max_grace: Duration = 600
-    """The longest grace that a job may ask for."""
+    """The longest grace that a job gets, whatever it asks for."""
     min_runtime: Duration = 300
     """How long a new run is safe from most preemption."""
     patience: Duration | None = None
