@@ -150,7 +150,7 @@ def _add_pod(add: Callable[..., object]) -> None:
         type=values.read_by(job_options.parse_volume),
         default=[],
         metavar="CLAIM[:PATH][:ro]",
-        help="mount this PersistentVolumeClaim; the first holds its checkpoints",
+        help="mount this PersistentVolumeClaim; the first writable one holds its checkpoints",
     )
     add(
         "--pod-template",
