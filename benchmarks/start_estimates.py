@@ -1,10 +1,13 @@
-"""What an estimate of a start costs, and how good a rough one is. Run from the repository's root:
+"""What `why` and `status` cost with a long queue, and how good a rough estimate of a start is.
 
-python -m benchmarks.start_estimates [why|fleet|error]
+python -m benchmarks.start_estimates [commands|fleet|error]
 """
 
 import asyncio
+import json
 import math
+import operator
+import os
 import random
 import statistics
 import sys
@@ -29,8 +32,8 @@ SIZES = [1, 1, 2, 4, 8]
 TIERS = ["standard", "experiment"]
 
 
-def why(waiting=5000):
-    """Ask a real server with 8 GPUs about jobs at several places in its queue."""
+def commands(waiting=5000):
+    """Run `why` and `status` against a real server with 8 GPUs and a long queue."""
     draw = random.Random(1)
     with temporary_server(virtual_gpus=8, policy="") as server:
         ids = [
@@ -49,18 +52,36 @@ def why(waiting=5000):
             for _ in range(waiting)
         ]
         process = psutil.Process(ask(server.home, "hello")["pid"])
-        commands = [("why", job_id) for job_id in (*ids[10:60:5], *ids[-5:])]
-        commands.append(("run", "--dry-run", "--gpus=4", "true"))
-        times, cpu_times = [], []
-        for words in commands:
-            began, cpu_before = time.perf_counter(), sum(process.cpu_times()[:2])
-            said = server.giveway(*words)
-            times.append(time.perf_counter() - began)
-            cpu_times.append(sum(process.cpu_times()[:2]) - cpu_before)
+        questions = [("why", job_id) for job_id in (*ids[10:60:5], *ids[-5:])]
+        questions.append(("run", "--dry-run", "--gpus=4", "true"))
+        print(f"{waiting:,} jobs. Each figure is the median, and then the most.")
+        for said in timed("why", questions, server, process):
             assert "Estimated start" in said or "has been running" in said, said
-        for what, taken in (("the whole command", times), ("the server's CPU", cpu_times)):
-            median, most = statistics.median(taken), max(taken)
-            print(f"why with {waiting:,} jobs, {what}: median {median:.2f} s, longest {most:.2f} s")
+        for said in timed("status", [("status",)] * 9, server, process):
+            assert len(said.splitlines()) < 100, said
+        for said in timed("status --json", [("status", "--json")] * 5, server, process):
+            assert len(json.loads(said)["jobs"]) == waiting
+        print(f"The server has {process.memory_info().rss >> 20} MiB.")
+
+
+def timed(name, command_lines, server, process):
+    """Run some commands, say what they cost, and return what they printed."""
+
+    def clocks():
+        return time.perf_counter(), sum(process.cpu_times()[:2]), sum(os.times()[2:4])
+
+    printed, costs = [], []
+    for words in command_lines:
+        before = clocks()
+        printed.append(server.giveway(*words))
+        costs.append(map(operator.sub, clocks(), before))
+    names = ("the whole command", "the server's CPU", "the client's CPU")
+    figures = (
+        f"{what} {statistics.median(taken):.2f}, {max(taken):.2f} s"
+        for what, taken in zip(names, zip(*costs, strict=True), strict=True)
+    )
+    print(f"{name}: {'; '.join(figures)}")
+    return printed
 
 
 def fleet(nodes=5000, teams=200, waiting=100_000):
@@ -143,5 +164,5 @@ def error(queues=8, jobs=400):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["why", "fleet", "error"]:
-        {"why": why, "fleet": fleet, "error": error}[name]()
+    for name in sys.argv[1:] or ["commands", "fleet", "error"]:
+        {"commands": commands, "fleet": fleet, "error": error}[name]()

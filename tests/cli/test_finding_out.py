@@ -6,10 +6,12 @@ import time
 
 import pytest
 
+from giveway._backends import local
 from giveway._backends.job_options import parse_job_ids
 from giveway._cli.printing.status import print_chosen_jobs
 from giveway._protocol.client import ask
 from giveway._protocol.dates import parse_begin
+from giveway._protocol.errors import UserError
 from tests.drivers.local.harness import SHORT_GRACE, Job, until
 from tests.support import ROOT, assert_refused, eventually
 
@@ -69,6 +71,19 @@ def test_status_stays_short(machine):
     assert lines[-1] == "... and 285 more: 285 waiting. --all lists them."
     assert len(machine.giveway("status", "--all").stdout.splitlines()) > 300
     assert len(listed(machine)) == 301
+
+
+def test_a_server_of_the_first_release_is_asked_for_the_whole_queue(machine, monkeypatch):
+    def ask_old_server(home, operation, **arguments):
+        for key in arguments.keys() - {"all"}:
+            raise UserError(f"the server did not understand the request (unknown field `{key}`).")
+        return {"jobs": ["all of them"]}
+
+    monkeypatch.setattr(local, "ask", ask_old_server)
+
+    status = local.LocalBackend(machine.home, remark=print).status(most_waiting=1)
+
+    assert status == {"jobs": ["all of them"]}
 
 
 def test_a_long_queue_shows_the_callers_own_jobs_first(machine, capsys):

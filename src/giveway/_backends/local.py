@@ -94,8 +94,17 @@ class LocalBackend:
         all_jobs: bool = False,
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
+        most_waiting: int | None = None,
     ) -> SchedulerStatus:
         choice = {"jobs": list(job_ids), "wanted": wanted or {}} if job_ids or wanted else {}
+        if most_waiting is not None:
+            try:
+                reply = self._read("status", all=all_jobs, most_waiting=most_waiting, **choice)
+                return cast("SchedulerStatus", reply)
+            except UserError as error:
+                # A server of version 0.1.0 names the key that it does not know.
+                if "most_waiting" not in str(error):
+                    raise
         return cast("SchedulerStatus", self._read("status", all=all_jobs, **choice))
 
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:

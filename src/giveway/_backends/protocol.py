@@ -137,10 +137,12 @@ class Backend(Protocol):
         all_jobs: bool = False,
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
+        most_waiting: int | None = None,
     ) -> SchedulerStatus:
         """Return the GPUs, teams and jobs. Without `all_jobs`, old jobs may be left out.
 
         A sweep is one job. With `job_ids`, only those are listed, and a sweep as its tasks.
+        With `most_waiting`, a scheduler may list only so many waiting jobs, the caller's own first.
         """
 
     def select(self, job_ids: Sequence[str], wanted: JobFilter) -> list[str]:

@@ -51,7 +51,8 @@ class TemporaryServer:
 
     def cancel_all_jobs(self) -> None:
         """Cancel every job, and return once they have all ended."""
-        for job_id in self._unfinished_jobs():
+        # The latest go first, or each would start in the place of the one before.
+        for job_id in reversed(self._unfinished_jobs()):
             self.backend.cancel(job_id)
         wait_for("its jobs to stop", lambda: not self._unfinished_jobs())
 

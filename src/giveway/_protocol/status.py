@@ -453,13 +453,22 @@ class MigChangeStatus(TypedDict):
     text: str
 
 
-class SchedulerStatus(TypedDict):
+class JobListing(TypedDict):
+    """This is the part of a status that is about jobs."""
+
+    jobs: list[JobStatus]
+    job_counts: NotRequired[dict[str, int]]
+    """How many jobs are in each state, where the list of jobs may be cut short."""
+    waiting_left_out: NotRequired[int]
+    """How many jobs the list lacks because only a table was wanted. It is not public."""
+
+
+class SchedulerStatus(JobListing):
     """This is all that `giveway status` shows."""
 
     server: ServerStatus
     problems: list[str]
     teams: list[TeamStatus]
-    jobs: list[JobStatus]
     calendar: NotRequired[list[BookingStatus]]
     """The earliest comes first. An older server does not report it."""
     gpus: NotRequired[list[GpuStatus]]
@@ -468,8 +477,6 @@ class SchedulerStatus(TypedDict):
     """A cluster counts its GPUs by model."""
     mig_changes: NotRequired[list[MigChangeStatus]]
     """Those that are under way come first, and then the latest."""
-    job_counts: NotRequired[dict[str, int]]
-    """How many jobs are in each state, where the list of jobs may be cut short."""
     mig: NotRequired[dict[str, Any]]
     """The engine's MigState, for `giveway mig-plan`. It is not public."""
 

@@ -74,6 +74,7 @@ class KubernetesBackend:
         all_jobs: bool = False,
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
+        most_waiting: int | None = None,
     ) -> SchedulerStatus:
         listing = Listing(self._cluster)
         if shadow := find_shadow(self._cluster):

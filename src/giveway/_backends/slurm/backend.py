@@ -81,6 +81,7 @@ class SlurmBackend:
         all_jobs: bool = False,
         job_ids: Sequence[str] = (),
         wanted: JobFilter | None = None,
+        most_waiting: int | None = None,
     ) -> SchedulerStatus:
         status = listing.status(self._finder, all_jobs, job_ids, wanted or {})
         return server.add_to_status(status, self._remark)

@@ -46,8 +46,9 @@ class _Rows(NamedTuple):
     ended: int
 
 
+MOST_WAITING_ROWS = 100
 _ROWS_IN_AN_OVERVIEW = _Rows(running=32, waiting=15, ended=10)
-_ROWS_OF_CHOSEN_JOBS = _Rows(running=100, waiting=100, ended=100)
+_ROWS_OF_CHOSEN_JOBS = _Rows(running=100, waiting=MOST_WAITING_ROWS, ended=100)
 _MAX_LABEL_LENGTH = 24
 _MAX_VALUES_LENGTH = 60
 _MOST_MIG_CHANGES = 10
@@ -291,7 +292,8 @@ def _print_some_jobs(
 
     counts = Counter(status.get("job_counts") or [job["state"] for job in jobs])
     if unlisted := counts - Counter(job["state"] for job in shown):
-        advice = "--all lists them" if len(jobs) == counts.total() else "'giveway why' explains any"
+        listable = len(jobs) + status.get("waiting_left_out", 0)
+        advice = "--all lists them" if listable == counts.total() else "'giveway why' explains any"
         print(f"... and {unlisted.total():,} more: {describe_counts(unlisted)}. {advice}.")
 
 

@@ -62,7 +62,7 @@ class StoredJobs:
         reports.virtual = bool(self._journal.store.value_of(VIRTUAL_KEY))
         match requests.parse_request({"operation": operation, **arguments}):
             case requests.Status() as request:
-                jobs, counts = reports.listed(request)
+                listing = reports.listed(request)
                 server = dict.fromkeys(_KNOWN_ONLY_TO_A_SERVER) | {
                     "version": giveway.__version__,
                     "now": reports.now,
@@ -71,7 +71,7 @@ class StoredJobs:
                 }
                 nothing: dict[str, list[Any]] = {"problems": [], "gpus": [], "teams": []}
                 nothing["calendar"] = []
-                return {"server": server, **nothing, "jobs": jobs, "job_counts": counts}
+                return {"server": server, **nothing, **listing}
             case requests.Why(job=job_id):
                 return dict(reports.story(find(self._journal, job_id)))
             case requests.Watch(job=job_id):

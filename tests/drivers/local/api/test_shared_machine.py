@@ -9,7 +9,7 @@ import pytest
 
 from giveway._backends import autostart
 from giveway._protocol import home
-from giveway._protocol.client import NoServer
+from giveway._protocol.client import NoServer, ask
 from giveway._protocol.errors import UserError
 from tests.support import assert_refused, eventually
 
@@ -250,3 +250,14 @@ def test_a_report_says_that_the_shared_server_is_down(shared):
     shared.giveway("stop")
 
     assert_refused(shared.attempt("report", user=STUDENT), "is not running", exit_code=69)
+
+
+def test_a_shortened_queue_has_the_callers_own_jobs_and_counts_the_rest(shared):
+    shared.submit("true", "--begin +1h", user=STUDENT)
+    shared.submit("true", "--begin +1h", user=STUDENT)
+    own = shared.submit("true", "--begin +1h")
+
+    status = ask(shared.home, "status", most_waiting=2)
+
+    assert [job["id"] for job in status["jobs"]] == [own.id, "1"]
+    assert (status["job_counts"], status["waiting_left_out"]) == ({"waiting": 3}, 1)

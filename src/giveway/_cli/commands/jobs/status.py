@@ -6,7 +6,7 @@ from giveway._cli.options.backend import add_cluster_of_jobs, backend_of
 from giveway._cli.options.jobs import add_jobs, filter_of, named_ids
 from giveway._cli.options.values import add_json
 from giveway._cli.printing.output import print_json
-from giveway._cli.printing.status import print_chosen_jobs, print_status
+from giveway._cli.printing.status import MOST_WAITING_ROWS, print_chosen_jobs, print_status
 
 EXAMPLES = [
     "giveway status",
@@ -27,7 +27,10 @@ def main(arguments: Namespace) -> int:
     backend = backend_of(arguments, reads_stored_jobs=True)
     job_ids = named_ids(arguments)
     wanted = filter_of(arguments, backend)
-    status = backend.status(all_jobs=arguments.all, job_ids=job_ids, wanted=wanted)
+    most_waiting = None if arguments.json or arguments.all else MOST_WAITING_ROWS
+    status = backend.status(
+        all_jobs=arguments.all, job_ids=job_ids, wanted=wanted, most_waiting=most_waiting
+    )
     status.pop("mig", None)  # It is for mig-plan, and not public.
     if arguments.json:
         print_json(status)

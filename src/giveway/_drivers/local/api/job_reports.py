@@ -19,6 +19,7 @@ from giveway._protocol.home import Home
 from giveway._protocol.status import (
     DeadlineStatus,
     DecisionStatus,
+    JobListing,
     JobStatus,
     JobStory,
     ReasonStatus,
@@ -48,7 +49,7 @@ class JobReports:
         self.virtual = False
         self.cards_of: Callable[[RunRecord], list[int]] = lambda run: list(run.placement[0].devices)
 
-    def listed(self, request: requests.Status) -> tuple[list[JobStatus], dict[str, int]]:
+    def listed(self, request: requests.Status) -> JobListing:
         """Report the jobs that `status` asks for, and count those in each state."""
         check_filter(request.wanted)
         states = request.wanted.get("states")
@@ -64,10 +65,26 @@ class JobReports:
             targets = [each for each in self._chosen(request) if each.in_states(states)]
             for target in targets:
                 counts[target.state] = counts.get(target.state, 0) + 1
+        shown = self._with_fewer_waiting(targets, request.most_waiting)
         totals = self._store.run_totals(
-            [each.id for each in targets if each.record.progress.attempts]
+            [each.id for each in shown if each.record.progress.attempts]
         )
-        return [self._report(each, totals.get(each.id, RunTotals())) for each in targets], counts
+        jobs = [self._report(each, totals.get(each.id, RunTotals())) for each in shown]
+        listing: JobListing = {"jobs": jobs, "job_counts": counts}
+        if left_out := len(targets) - len(shown):
+            listing["waiting_left_out"] = left_out
+        return listing
+
+    def _with_fewer_waiting(self, targets: list[Target], most: int | None) -> list[Target]:
+        """Reports are made on the scheduler's loop, so none is made that would not be printed."""
+        waiting: list[Target] = []
+        others: list[Target] = []
+        for target in targets:
+            (waiting if target.state is JobState.WAITING else others).append(target)
+        if most is None or len(waiting) <= most:
+            return targets
+        waiting.sort(key=lambda target: target.record.spec.user != self._caller.name)
+        return others + waiting[:most]
 
     def _chosen(self, request: requests.Status) -> Iterator[Target]:
         journal = self._journal

@@ -1,6 +1,7 @@
 """This module builds the server's JSON reports. `_protocol.status` describes their keys."""
 
 import os
+from typing import cast
 
 import msgspec
 
@@ -35,7 +36,7 @@ from giveway._store.records import JobRecord, JobState, RunRecord
 
 
 def status_report(driver: LocalDriver, caller: User, request: requests.Status) -> SchedulerStatus:
-    jobs, counts = LiveJobReports(driver, caller).listed(request)
+    listing = LiveJobReports(driver, caller).listed(request)
     return {
         "server": server_report(driver),
         "problems": driver.problems() + driver.executor.hooks.failures_of(caller.name),
@@ -44,8 +45,7 @@ def status_report(driver: LocalDriver, caller: User, request: requests.Status) -
         "mig": msgspec.to_builtins(mig_state(driver)),
         "mig_changes": mig_change_reports(driver.loop.engine),
         "teams": team_reports(driver.loop.engine),
-        "jobs": jobs,
-        "job_counts": counts,
+        **cast(SchedulerStatus, listing),
     }
 
 

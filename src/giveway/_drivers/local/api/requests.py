@@ -120,6 +120,8 @@ class Status(ApiRequest, tag="status"):
     jobs: list[str] = []
     """Only these are listed, and for a sweep, its tasks."""
     wanted: JobFilter = field(default_factory=JobFilter)
+    most_waiting: Amount | None = None
+    """No more waiting jobs than this are listed, and the caller's own come first."""
 
 
 class Select(ApiRequest, tag="select"):
