@@ -336,7 +336,7 @@ class Retention(Struct, frozen=True, kw_only=True):
     jobs: Days = 30
     """The days for which one machine keeps ended jobs and their output."""
     decisions: Days = 90
-    """The days for which the ledger keeps decisions."""
+    """The days for which the ledger keeps decisions, and each run's use over time."""
     ledger: MonthOrMoreDays = 730
     """The days for which the ledger keeps runs and GPU-hours. Budgets need a whole month."""
 

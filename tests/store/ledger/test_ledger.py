@@ -485,6 +485,7 @@ def test_old_rows_go_by_the_days_that_have_any(ledger, monkeypatch):
     days = [0, 1, 2, 10, 11, 36500]
     for day in days:
         meter.began(run(str(day), hour=24 * day))
+        meter.peaked(str(day), T0, T0 + (24 * day + 1) * HOUR, 90, is_complete=True)
         meter.ended(str(day), T0 + (24 * day + 1) * HOUR, DONE)
         meter.decided(DecisionRow(T0 + 24 * day * HOUR, str(day), "a", "start", "admitted", ""))
     flush(ledger, meter, hour=24 * 36501)
@@ -494,11 +495,11 @@ def test_old_rows_go_by_the_days_that_have_any(ledger, monkeypatch):
         passes += 1
 
     with ledger.reading() as connection:
-        runs, decisions = (
-            sorted(map(int, connection.scalars(sa.select(table.c.job))))
-            for table in (tables.runs, tables.decisions)
+        runs, decisions, measured = (
+            sorted(map(int, connection.scalars(sa.select(column))))
+            for column in (tables.runs.c.job, tables.decisions.c.job, tables.stretches.c.run)
         )
-    assert (runs, decisions, passes) == (days[2:], days[4:], 3)
+    assert (runs, decisions, measured, passes) == (days[2:], days[4:], days[4:], 3)
     assert total(ledger)["held_hours"] == 3
 
 

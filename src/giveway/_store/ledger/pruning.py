@@ -31,7 +31,8 @@ def prune(ledger: Ledger, days: int, days_of_decisions: int) -> bool:
     """
     retentions = (
         (runs.c.ended_at, days),
-        (stretches.c.until, days),
+        # These can outgrow all the rest, and only a replay reads them.
+        (stretches.c.until, min(days, days_of_decisions)),
         (usage.c.at, days),
         (recent_totals.c.at, RECENT_DAYS),
         (daily_totals.c.at, days),
