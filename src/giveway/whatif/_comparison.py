@@ -52,7 +52,6 @@ from giveway.whatif._sizing import (
     FleetTrial,
     SearchEnd,
     Sizing,
-    mean_demand,
     smallest_fleets,
 )
 from giveway.whatif._slurm_models import SlurmModels
@@ -148,7 +147,6 @@ class Comparison:
 
         self._outcomes: dict[str, ScheduleOutcome] = {}
         self._sizings: dict[str, Sizing] = {}
-        self._mean_demand = 0.0
         self._is_too_long_to_size = False
 
     @property
@@ -180,12 +178,10 @@ class Comparison:
         self._is_too_long_to_size = is_wanted is None and is_long
         if is_wanted is False or self._is_too_long_to_size:
             return
-        self._mean_demand = mean_demand(self._first_scenario, self._evaluator.period)
+        period = self._evaluator.period
         delays_today = self._outcomes[self._today()].delays
         searches = {
-            name: FleetSearch(
-                self._scenario_for(name), self._outcomes[name], delays_today, self._mean_demand
-            )
+            name: FleetSearch(self._scenario_for(name), self._outcomes[name], delays_today, period)
             for name in (*self._scenarios, BaselineName.POOLED)
         }
         self._sizings = smallest_fleets(searches, self._replay, len(delays_today), show)
@@ -346,7 +342,7 @@ class Comparison:
             spare_nodes=len(spare.nodes),
             spare_by_model=dict(by_model),
             spare_when_pooled=self._fleet.gpus - pooled.fleet.gpus if pooled.matches else None,
-            mean_demand=round(self._mean_demand, 1),
+            mean_demand=round(sizing.mean_demand, 1),
             yearly_saving=saving,
             tried=sorted(sizing.trials, key=lambda trial: -trial.gpus),
             ended_by=sizing.ended_by,

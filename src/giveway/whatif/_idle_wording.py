@@ -137,7 +137,8 @@ def idle_assumptions(report: Report) -> Iterator[str]:
         yield (
             "Only a policy reclaims. No owner heeds a warning or snoozes. A reclaimed job is "
             "submitted again when it would next have been busy or unmeasured, and redoes what it "
-            "had not saved. One that was idle to its end keeps the delay that it had by then. "
+            "had not saved. One that was idle to its end keeps the delay that it had by then. None "
+            "is requeued at once to idle again, as idle.requeues lets a batch job be on Slurm. "
             "GPUs that are taken back save money only if they are used or given up, so do not add "
             "their worth to a smaller fleet's saving."
         )

@@ -29,8 +29,13 @@ from giveway._store.ledger.rows import LATER_PART
 
 _LIMITS_OF_THE_LEDGER = (
     "The ledger has only the jobs that started, and does not have their CPUs or memory. A job "
-    "keeps the size of its first run, and its real saves and restarts count as work. Other "
-    "schedulers' pods are never preempted or reclaimed."
+    "keeps the size of its first run, and its real saves and restarts count as work. No "
+    "PodDisruptionBudget applies. Work that Giveway neither started nor shadowed is never "
+    "preempted or reclaimed."
+)
+_LIMITS_OF_SHADOWING = (
+    "The pods that shadow mode watched are replayed as Giveway's, in the tiers that it gave them. "
+    "Each is a job of its own, even if it was in a gang. Services among them are never preempted."
 )
 _LIMITS_OF_ITS_USE = (
     f"In the ledger, a lull of under {show_duration(SHORTEST_LULL)} between busy times counts as "
@@ -71,6 +76,7 @@ class _Attempt:
     """The tier that it came in, and the one to which its deadline could take it."""
     is_running: bool = False
     was_reclaimed: bool = False
+    was_shadowed: bool = False
     gpu_memory: int = 0
     use: list[RunUse] = field(default_factory=list)
     requests: dict[str, RecordedRequest] = field(default_factory=dict)
@@ -125,6 +131,8 @@ def read_ledger(ledger: Ledger, since: float) -> History:
         )
     history.extend_limits_to_durations()
     history.assumptions.append(_LIMITS_OF_THE_LEDGER)
+    if any(attempts[-1].was_shadowed for attempts in jobs):
+        history.assumptions.append(_LIMITS_OF_SHADOWING)
     if any(record.use for record in history.records):
         history.assumptions.append(_LIMITS_OF_ITS_USE)
     return history.finish(is_dated=True, advice_if_empty="Run some under 'giveway serve' first.")
@@ -150,19 +158,25 @@ def _read_attempts(ledger: Ledger, since: float, history: History) -> list[_Atte
                 metadata=interned.setdefault(metadata, metadata),
                 arrival=run.started_at - (run.waited or 0),
                 start=run.started_at,
+                was_shadowed=bool(run.shadow_tier),
             )
-        attempts[key].add_run(run, () if run.tier == EXTERNAL else stretches.get(run.key, ()))
+        attempts[key].add_run(run, stretches.get(run.key, ()) if _tier_of(run) else ())
     return list(attempts.values())
 
 
+def _tier_of(run: Any) -> str:
+    """Return "" for work that is not Giveway's to schedule, even in a replay."""
+    return str((run.shadow_tier or "") if run.tier == EXTERNAL else run.tier)
+
+
 def _metadata_of(run: Any) -> JobMetadata:
-    is_external = run.tier == EXTERNAL
+    tier = _tier_of(run)
     return JobMetadata(
         team=run.team,
         user=run.user,
-        tier="" if is_external else run.tier,
+        tier=tier,
         checkpointing=Checkpointing.parse(run.checkpoint),
-        preemptible=not is_external,
+        preemptible=bool(tier) and not (run.shadow_tier and run.serving),
         serving=bool(run.serving),
     )
 

@@ -23,6 +23,7 @@ from giveway._protocol.units import count_of
 from giveway._sources.records import FleetSpec
 from giveway.whatif._pool import OnFinished, ReplayPool, ShowProgress, usable_cores
 
+_HOUR = 3600
 _PRECISION = 0.005
 """The search ends when it is within one node, or within this fraction of the removable nodes."""
 _TOLERANCE = 0.5
@@ -66,6 +67,7 @@ class Sizing(NamedTuple):
     fleet: FleetSpec
     outcome: ScheduleOutcome
     ended_by: SearchEnd
+    mean_demand: float
 
     @property
     def matches(self) -> bool:
@@ -80,10 +82,13 @@ class _NodeKind(NamedTuple):
     owner: str
 
 
-def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
+def _mean_demand(
+    scenario: Scenario, outcome: ScheduleOutcome, period: tuple[float, float]
+) -> float:
     """Return the GPUs that the jobs need on average. With fewer, the queue grows without end.
 
-    Jobs that all arrive early in the period set no such bound, so the result is then 0.
+    The idle time that the scheduler took back in `outcome` is not needed. Jobs that all arrive
+    early in the period set no such bound, so the result is then 0.
     """
     since, until = period
     if scenario.jobs[-1].record.submit < until:
@@ -96,7 +101,12 @@ def mean_demand(scenario: Scenario, period: tuple[float, float]) -> float:
         )
         for traced in scenario.jobs
     )
-    return demand.mean(since, until)
+    taken_back = StepFunction.of_spans(
+        (each.at_s, each.at_s + each.taken_back_gpu_hours * _HOUR / each.gpus, each.gpus)
+        for each in (outcome.idle.reclaimed if outcome.idle else ())
+        if each.gpus
+    )
+    return max(0, demand.mean(since, until) - taken_back.mean(since, until))
 
 
 class FleetSearch:
@@ -107,15 +117,16 @@ class FleetSearch:
         scenario: Scenario,
         on_whole_fleet: ScheduleOutcome,
         delays_today: Numbers,
-        min_gpus: float,
+        period: tuple[float, float],
     ) -> None:
         self._scenario = scenario
         self._on_whole_fleet = on_whole_fleet
         self._delays_today = delays_today
         self._whole = _compare_with_today(scenario.fleet, on_whole_fleet, delays_today)
         self._order = _order_of_removal(scenario) if self._whole.matches else []
+        self._demand = _mean_demand(scenario, on_whole_fleet, period)
         gpus_removed = itertools.accumulate(len(node.devices) for node in self._order)
-        self.removable = sum(scenario.fleet.gpus - gpus >= min_gpus for gpus in gpus_removed)
+        self.removable = sum(scenario.fleet.gpus - gpus >= self._demand for gpus in gpus_removed)
         self._trials: dict[int, tuple[FleetTrial, ScheduleOutcome]] = {}
         """By the number of nodes removed."""
 
@@ -168,7 +179,7 @@ class FleetSearch:
         else:
             ended_by = SearchEnd.LARGEST_JOBS
         fleet = self.without(can_remove).fleet
-        return Sizing(trials, self._order[:can_remove], fleet, outcome, ended_by)
+        return Sizing(trials, self._order[:can_remove], fleet, outcome, ended_by, self._demand)
 
     def _middle(self, can_remove: int, cannot_remove: int) -> int | None:
         if cannot_remove - can_remove <= max(1, _PRECISION * len(self._order)):

@@ -206,6 +206,8 @@ def _describe_search(smallest: Report) -> str:
             "one node fewer would be below the mean demand of "
             f"{count_of(smallest['mean_demand'], 'GPU')}"
         )
+        if smallest["result"].get("idle", {}).get("reclaims"):
+            cause += ", which leaves out the idle time that is taken back"
     elif smallest["ended_by"] == SearchEnd.LARGEST_JOBS:
         cause = "with one node fewer, some job would not fit"
         if smallest["result"] and smallest["result"].get("calendar", {}).get("reservations"):

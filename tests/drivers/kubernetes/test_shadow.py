@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 
+from giveway import whatif
 from tests.drivers.kubernetes.harness.manifests import gang, job
 from tests.prometheus import UTIL, Exporter, Prometheus, series
 from tests.support import assert_refused, eventually, free_port, giveway
@@ -194,4 +195,10 @@ def test_idle_gpus_count_until_they_are_busy_again(cluster, tmp_path, postgres, 
     assert (found["gave_way"], found["idle"][0]["job"]) == ([], idle.id)
     assert found["idle"][0]["seconds"] >= 5
     assert report(cluster)["idle"] == found["idle"]
+    policy = tmp_path / "sooner.json"
+    rules = {"idle": {"after": 1, "warning": 0}, "preemption": {"grace": 1, "save_time": 1}}
+    policy.write_text(json.dumps({"tiers": tiers, **rules}))
+    replay = whatif.simulate(os.environ["GIVEWAY_DATABASE"], nodes="1x1", policies=[policy])
+    reclaimed = replay["results"][0]["idle"]["reclaimed"]
+    assert {(each["job"], each["tier"]) for each in reclaimed} == {(idle.id, "standard")}
     assert idle.is_untouched

@@ -3,6 +3,7 @@
 By default an idle job is warned after 2 h, gets notice 30 min later, and has 120 s of grace.
 """
 
+import contextlib
 import json
 import random
 
@@ -15,7 +16,11 @@ from giveway._drivers.replay.fitting import fit_to_fleet
 from giveway._drivers.replay.scenario import build_scenario
 from giveway._drivers.replay.simulation import Simulation
 from giveway._engine import Engine
+from giveway._model.use import Stretch
 from giveway._policy.load import parse_policy
+from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.rows import EXTERNAL_TIER, Batch, Ending, Run, UsageInterval
+from giveway._store.ledger.writing import write
 from giveway.whatif._inputs import fleet_for, read_history
 from tests.drivers.replay.test_simulation import run_log
 from tests.support import giveway
@@ -191,6 +196,31 @@ def test_sizing_credits_a_reclaim_only_if_the_jobs_own_delay_allows(simulate):
     assert spare("90%") == 0
 
 
+def test_the_idle_time_that_is_taken_back_is_no_part_of_the_demand(simulate):
+    """Four jobs hold a node each at any time, but each needs its own for under four hours."""
+    rows = [f"j{n},{n * 4}h,16h,4,90% for 1h then 0%" for n in range(41)]
+
+    reclaiming, keeping = (
+        simulate(*rows, nodes="4x4", sizing=True, policy=policy)["smallest_fleet"]["giveway"]
+        for policy in (RECLAIM, "{}")
+    )
+
+    assert (keeping["spare_gpus"], keeping["mean_demand"]) == (0, 15.4)
+    assert (reclaiming["spare_gpus"], reclaiming["spare_when_pooled"]) == (12, 0)
+    assert reclaiming["mean_demand"] == round(4 * (HOUR + STOPS_AFTER) / (4 * HOUR), 1)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("idle.requeues", 0), ("idle.longest_snooze", "1h"), ("mig.automatic", True)]
+)
+def test_a_key_that_a_replay_cannot_apply_is_named(simulate, key, value):
+    section, name = key.split(".")
+
+    report = simulate("a,0,10h,4,0%", policy=f"{RECLAIM}{section}: {{{name}: {value}}}")
+
+    assert any(note.startswith(f"{key} is not applied") for note in report["notes"])
+
+
 def random_rows(seed):
     chance = random.Random(seed)
     for number in range(25):
@@ -345,3 +375,25 @@ def test_the_page_of_reclaims_works_in_a_browser(simulate, page, tmp_path):
     listed = page.locator(".idle table").last.locator("tbody td:first-child").all_inner_texts()
     assert sorted(listed) == sorted(f"<b>{n}" for n in range(12) if n % 3 < 2)
     check_page(page, "whatif-idle")
+
+
+def test_the_pods_that_shadow_mode_watched_are_reclaimed_by_their_own_tiers(tmp_path, file):
+    def idle_pod(name, shadow_tier):
+        names = dict.fromkeys(("key", "job", "kin", "team", "user", "node"), name)
+        times = {"submitted_at": 0, "waited": 0, "started_at": 0}
+        more = {"gpus": {"": 1000}, "attempt": 0, "checkpoint": "never", "tier": EXTERNAL_TIER}
+        run = Run(**names, **times, **more, shadow_tier=shadow_tier)
+        use = (Stretch(0, 10 * HOUR, 0),)
+        return UsageInterval(run, 0, 10 * HOUR, ending=Ending("exited", ""), stretches=use)
+
+    pods = [idle_pod("trial", "experiment"), idle_pod("kept", "standard"), idle_pod("other", None)]
+    with contextlib.closing(Ledger(str(tmp_path / "ledger.db"))) as ledger:
+        write(ledger, Batch("shadow of a cluster", 0, pods))
+    policy = file("tiers: {standard: {}, experiment: {reclaim_idle: true}}", "policy.yaml")
+
+    report = whatif.simulate(tmp_path / "ledger.db", nodes="1x4", policies=[policy], sizing=False)
+
+    idle = report["results"][0]["idle"]
+    assert [(each["job"], each["at_s"]) for each in idle["reclaimed"]] == [("trial", STOPS_AFTER)]
+    assert idle["jobs_flagged"] == 2
+    assert "The pods that shadow mode watched are replayed as" in str(report["assumptions"])

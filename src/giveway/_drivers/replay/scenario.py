@@ -19,7 +19,7 @@ from giveway._model.resources import ALL_MODELS, WHOLE, Request
 from giveway._policy.admission import may_use, tier_at_or_below, unstated_request
 from giveway._policy.advice import fleet_warnings
 from giveway._policy.fitting import with_full_model_names
-from giveway._policy.schema import Policy
+from giveway._policy.schema import IdleRules, Policy
 from giveway._protocol.errors import UserError
 from giveway._protocol.units import count_of, show_duration
 from giveway._sources.records import FleetSpec, HistoryRecord
@@ -168,6 +168,15 @@ def _notes_on_policy(policy: Policy, jobs: list[TraceJob]) -> list[str]:
         notes.append("budgets are not applied.")
     if _reclaims_any(policy) and not any(traced.record.use for traced in jobs):
         notes.append("reclaim_idle is not applied, since the history has no measured use.")
+    if policy.idle.requeues != IdleRules().requeues:
+        notes.append(
+            "idle.requeues is not applied, since a history does not say which jobs Slurm may "
+            "requeue, or what they would do then."
+        )
+    if policy.idle.longest_snooze != IdleRules().longest_snooze:
+        notes.append("idle.longest_snooze is not applied, since a history has no snoozes.")
+    if policy.mig.automatic:
+        notes.append("mig.automatic is not applied: a slice is replayed as a share of any card.")
     if policy.preemption.skip_unused_grace:
         notes.append("skip_unused_grace is not applied: every victim takes save_time to stop.")
     notes += _notes_on_limits(policy, jobs)

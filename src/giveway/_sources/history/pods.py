@@ -110,7 +110,7 @@ def add_pod_runs(history: History, runs: Iterable[PodRun], step: float = 0) -> N
     history.assumptions.append(
         "A job's real wait counts from when its first pod was created. An earlier wait, as in "
         "Kueue or for a ResourceQuota, is not seen. A job may use any node with the GPU model that "
-        "it had: taints and affinity are not replayed."
+        "it had: taints, affinity and PodDisruptionBudgets are not replayed."
     )
 
 

@@ -76,6 +76,8 @@ class Run(Struct, kw_only=True):
     """The sweep that a pod names. Its tasks are submitted singly, and reports count them so."""
     cards: list[int] | None = None
     """The numbers of its devices, where Giveway chooses those."""
+    shadow_tier: str | None = None
+    """For another scheduler's pod, the tier in which shadow mode pretended to schedule it."""
 
 
 class Ending(Struct, frozen=True):

@@ -97,6 +97,7 @@ runs = Table(
     Column("gpu_memory", BigInteger),
     Column("sweep_label", Text),
     Column("cards", JSON(none_as_null=True)),
+    Column("shadow_tier", Text),
     Index(
         "ix_runs_that_waited",
         "source",

@@ -61,7 +61,7 @@ _MUTABLE_RUN_COLUMNS = (
     "time_limit",
     "deadline",
 )
-_RUN_COLUMNS_SET_ONCE = ("escalate_to", "earlier_tier", "tier_changed_at")
+_RUN_COLUMNS_SET_ONCE = ("escalate_to", "earlier_tier", "tier_changed_at", "shadow_tier")
 _MAX_KEYS_PER_QUERY = 500
 
 _Row = TypeVar("_Row", bound=msgspec.Struct)

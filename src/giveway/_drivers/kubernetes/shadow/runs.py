@@ -19,8 +19,8 @@ from giveway._store.ledger.rows import EXTERNAL_TIER, Ending
 class RealRuns:
     """This listener records other schedulers' pods as outside work, as a leader would.
 
-    They have the same keys, so a ledger that both write has each second once. Nothing that is
-    pretended gets here. Giveway's own pods are left to their leader, which knows why they end.
+    They have the same keys, so a ledger that both write has each second once. No pretended start
+    or stop gets here. Giveway's own pods are left to their leader, which knows why they end.
     """
 
     def __init__(self, driver: KubernetesDriver, meter: Meter) -> None:
@@ -58,5 +58,6 @@ class RealRuns:
         run = run_of(info, record, node, EXTERNAL_TIER)
         if run.gpus:
             run.job = info.running_job_id
+            run.shadow_tier = info.attributes.tier if info.attributes else None
             info.run_key = run.key
             self._meter.began(run)
