@@ -110,6 +110,9 @@ class ReplayPool(Generic[Task, Result]):
                 with contextlib.suppress(_Abandoned):
                     self.results[task] = future.result()
 
+    def under_way(self) -> list[Task]:
+        return [task for task, _slot in self._running.values()]
+
     def jobs_finished(self, task: Task) -> int:
         """Return how far a task that is under way has got."""
         slots = (slot for each, slot in self._running.values() if each == task)

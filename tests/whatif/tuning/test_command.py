@@ -138,6 +138,65 @@ def test_when_time_runs_out_it_says_so_and_writes_a_policy(file, tuned):
     assert parse_policy(tuned.read_text()) == parse_policy("")
 
 
+def timed(first_part, rest):
+    """Return a patch by which each replay takes so many seconds, by a clock of its own."""
+    return f"""
+import time, types
+from giveway.whatif._tuning import replays, tuner
+
+clock = types.SimpleNamespace(now=time.monotonic(), monotonic=lambda: clock.now)
+
+def replay(part, task, on_finished, real=replays._replay):
+    clock.now += {rest} if {THE_CHECK} else {first_part}
+    return real(part, task, on_finished)
+
+replays._replay = replay
+replays.time = tuner.time = clock
+tuner.usable_cores = lambda: 1
+"""
+
+
+def test_a_change_that_time_left_unproven_is_shown_on_the_rest_but_not_made(words, tuned, page):
+    html = tuned.with_suffix(".html")
+    with started([*words(BUSY), "--html", str(html)], timed(20, rest=20)) as process:
+        tuning = json.loads(finish(process).stdout)["tuning"]
+
+    assert (tuning["verdict"], tuning["ended_by"], tuning["changes"]) == ("unproven", "time", [])
+    assert (tuning["unproven"]["title"], tuning["check"]["gain"]) == ("min_runtime: 1m", "clear")
+    assert 3 <= tuning["check"]["variants"] < 6
+    assert tuned.read_text().partition("\n\n")[2] == SLOW_TO_PREEMPT
+    longer = f"{tuning['time_wanted_s'] // 60}m"
+    page.goto(html.as_uri())
+    for said in (comment_of(tuned), page.locator("#tuning").inner_text()):
+        assert "The most promising, which is unproven, is 'min_runtime: 1m'" in said
+        assert f"--tune-for {longer} should settle it" in said
+
+    tuned.unlink()
+    with started([*words(BUSY), "--tune-for", longer], timed(20, rest=20)) as process:
+        assert json.loads(finish(process).stdout)["tuning"]["verdict"] == "held"
+
+
+@pytest.mark.slow
+def test_a_choice_is_checked_on_three_variants_however_slow_the_rest_is(words):
+    with started(words(BUSY), timed(0.1, rest=1000)) as process:
+        tuning = json.loads(finish(process).stdout)["tuning"]
+
+    assert (tuning["verdict"], tuning["check"]["variants"]) == ("held", 3)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_number_of_cores_has_no_part_in_the_result(words, tuned):
+    results = []
+    for cores in (1, 3):
+        tuned.unlink(missing_ok=True)
+        patch = f"from giveway.whatif._tuning import tuner; tuner.usable_cores = lambda: {cores}"
+        with started(words(BUSY), patch) as process:
+            results.append(json.loads(finish(process).stdout)["tuning"])
+
+    assert results[0] == results[1]
+
+
 def hanging(condition):
     """Return a patch by which some replays run until they are abandoned, on two cores."""
     return f"""

@@ -17,32 +17,52 @@ USUAL = Figures(*[1000.0] * len(Figures.__struct_fields__))
 
 
 class InventedReplays:
-    """Each change multiplies some figures, and luck multiplies the mean delay."""
+    """Each change multiplies some figures, and luck multiplies those that are `lucky`."""
 
-    def __init__(self, effects, luck, seed):
-        self.effects, self.luck, self.seed = effects, luck, seed
+    def __init__(self, effects, luck=0, seed=0, lucky=("mean_delay_s",)):
+        self.effects, self.luck, self.seed, self.lucky = effects, luck, seed, lucky
+        self.done = {}
 
-    def run(self, candidates, variants, is_late):
+    def run(self, candidates, variants, is_late, ahead=()):
+        for task in ((each, variant) for variant in variants for each in candidates):
+            if task not in self.done:
+                if is_late():
+                    return False
+                self.done[task] = self.score([change.title for change in task[0]], task[1])
         return True
 
-    def variants_done(self, candidates, variants):
-        return list(variants)
-
     def scores(self, candidate, variants):
-        return [self.score([change.title for change in candidate], each) for each in variants]
+        return [self.done[candidate, variant] for variant in variants]
 
     def score(self, titles, variant):
-        luck = random.Random(f"{self.seed} {titles} {variant}").lognormvariate(0, self.luck)
-        figures = replace(USUAL, mean_delay_s=1000 * luck)
-        for title in titles:
-            for key, factor in self.effects.get(title, {}).items():
-                figures = replace(figures, **{key: getattr(figures, key) * factor})
+        luck = random.Random(f"{self.seed} {titles} {variant}")
+        factors = [(key, luck.lognormvariate(0, self.luck)) for key in self.lucky]
+        factors += [each for title in titles for each in self.effects.get(title, {}).items()]
+        figures = USUAL
+        for key, factor in factors:
+            figures = replace(figures, **{key: getattr(figures, key) * factor})
         return Score(figures, [figures.mean_delay_s] * 4, {})
 
+    def variants_of(self, title):
+        return [variant for each, variant in self.done if [c.title for c in each] == [title]]
 
-def chosen(effects, luck=0, seed=0):
-    search = Search(CHANGES, InventedReplays(effects, luck, seed), math.inf)
+
+class LuckyAtFirst(InventedReplays):
+    """A change halves the delay on the four variants that pick it, and on no others."""
+
+    def score(self, titles, variant):
+        is_lucky = "patience: 1h" in titles and variant < 4
+        return super().score([*titles, "luck"] if is_lucky else titles, variant)
+
+
+def searched(replays, most_replays=math.inf):
+    search = Search(CHANGES, replays, lambda: most_replays - len(replays.done))
     search.run()
+    return search
+
+
+def chosen(effects, luck=0, seed=0, most_replays=math.inf):
+    search = searched(InventedReplays(effects, luck, seed), most_replays)
     return [change.title for change in search.best]
 
 
@@ -50,10 +70,10 @@ def test_luck_is_seldom_taken_for_a_gain():
     assert sum(bool(chosen({}, luck=0.15, seed=seed)) for seed in range(60)) <= 6
 
 
-def test_a_real_gain_is_found_through_the_same_luck():
+def test_a_real_gain_is_found_through_the_same_luck_in_sixty_replays():
     effects = {"head_start: 1h": {"mean_delay_s": 0.7}}
 
-    assert sum("head_start: 1h" in chosen(effects, 0.15, seed) for seed in range(20)) >= 18
+    assert sum("head_start: 1h" in chosen(effects, 0.15, seed, 60) for seed in range(20)) >= 16
 
 
 def test_the_best_value_of_each_key_is_taken_but_no_trifle():
@@ -71,39 +91,54 @@ def test_no_other_figure_is_spent_on_the_mean(figure):
     assert chosen({"patience: 1h": {"mean_delay_s": 0.1, figure: factor}}) == []
 
 
-class SlowReplays(InventedReplays):
-    """Each replay takes a second, by a clock of its own."""
+def test_with_little_time_enough_is_kept_to_prove_one_change():
+    search = searched(InventedReplays({CHANGES[0].title: {"mean_delay_s": 0.5}}), most_replays=28)
 
-    def __init__(self, effects):
-        super().__init__(effects, luck=0, seed=0)
-        self.done = set()
-
-    def monotonic(self):
-        return len(self.done)
-
-    def seconds_for(self, replays):
-        return replays
-
-    def run(self, candidates, variants, is_late):
-        for task in ((each, variant) for variant in variants for each in candidates):
-            if task not in self.done and is_late():
-                return False
-            self.done.add(task)
-        return True
-
-    def variants_done(self, candidates, variants):
-        return [v for v in variants if all((each, v) in self.done for each in candidates)]
+    assert search.best == (CHANGES[0],)
+    assert search.replays_wanted
 
 
-def test_with_little_time_enough_is_kept_to_prove_one_change(monkeypatch):
-    replays = SlowReplays({CHANGES[0].title: {"mean_delay_s": 0.5}})
-    monkeypatch.setattr("giveway.whatif._tuning.search.time", replays)
-    search = Search(CHANGES, replays, deadline=22)
+def test_a_proof_that_cannot_pass_ends_early_and_leaves_time_for_the_next():
+    replays = LuckyAtFirst({"luck": {"mean_delay_s": 0.5}, "head_start: 1h": {"mean_delay_s": 0.8}})
 
-    search.run()
+    search = searched(replays)
 
-    assert (search.best, search.is_cut_short) == ((CHANGES[0],), True)
-    assert len(replays.done) <= 22
+    refused, passed = search.proofs[:2]
+    assert (refused.change.title, refused.variants, refused.gain) == ("patience: 1h", 4, "none")
+    assert (passed.change.title, passed.variants, passed.is_passed) == ("head_start: 1h", 6, True)
+
+
+def test_a_change_that_makes_no_difference_or_plainly_harms_is_soon_dropped():
+    harmful = {"mean_delay_s": 0.5, "redone_work_pct": 3}
+    small = {each.title: {"mean_delay_s": 0.9 + n / 500} for n, each in enumerate(CHANGES[:3])}
+    replays = InventedReplays({"patience: 1h": harmful, **small})
+
+    searched(replays, most_replays=len(CHANGES) + 1 + 18)
+
+    assert replays.variants_of("patience: 1h") == replays.variants_of("head_start: 1h") == [0]
+    assert replays.variants_of(CHANGES[0].title)[:4] == [0, 1, 2, 3]
+
+
+def test_luck_in_the_other_figures_does_not_keep_the_best_change_from_its_proof():
+    effects = {"head_start: 1h": {"mean_delay_s": 0.5}}
+    lucky = ("mean_delay_s", "guarantee_wait_mean_s", "guarantee_wait_p99_s", "redone_work_pct")
+    reached = 0
+    for seed in range(20):
+        replays = InventedReplays(effects, 0.15, seed, lucky)
+        searched(replays, most_replays=40)
+        reached += 4 in replays.variants_of("head_start: 1h")
+
+    assert reached >= 14
+
+
+def test_a_change_that_time_left_unproven_is_named_and_the_replays_wanted_settle_it():
+    effects = {CHANGES[0].title: {"mean_delay_s": 0.6}}
+
+    short = searched(InventedReplays(effects, luck=0.05), most_replays=24)
+    longer = searched(InventedReplays(effects, luck=0.05), 24 + short.replays_wanted)
+
+    assert (short.best, short.unproven.gain) == ((), "chance")
+    assert longer.best == (short.unproven.change,)
 
 
 def test_allowances_do_not_add_up_over_several_changes():

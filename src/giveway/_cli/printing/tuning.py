@@ -16,7 +16,7 @@ def print_tuning(tuning: dict[str, Any]) -> None:
         print_table(headers, wording.trade_off_rows(tuning), wrap_last=True)
         print_wrapped(wording.describe_trade_off(tuning))
     if tuning["rejected"]:
-        print("\nPromising, but not chosen:")
+        print("\nPut to the proof, and refused:")
     for trial in tuning["rejected"]:
         print_wrapped(wording.describe_rejection(trial), indent="- ", hanging="  ")
     if tuning["changes"]:
@@ -25,9 +25,12 @@ def print_tuning(tuning: dict[str, Any]) -> None:
         for key in trial["keys"]:
             print_wrapped(wording.describe_key(key), indent="- ", hanging="  ")
         print_wrapped(wording.describe_reason(trial), indent="  ")
+    if tuning["unproven"]:
+        print(f"\n{wording.UNPROVEN_TITLE}:")
+        print_wrapped(wording.describe_unproven(tuning["unproven"]), indent="- ", hanging="  ")
     if check := tuning["check"]:
         print()
-        headers = ["On the rest of the history", "yours>", "chosen>", ""]
+        headers = ["On the rest of the history", "yours>", f"{wording.checked_policy(tuning)}>", ""]
         print_table(headers, wording.check_rows(check))
         print_wrapped(wording.describe_check(check))
     for paragraph in (*tuning["notes"], wording.describe_verdict(tuning)):

@@ -1,7 +1,9 @@
 """This package is `giveway simulate --tune`, which searches for a better policy on a history.
 
     tuner           splits the history, searches the first part, and checks on the rest
-    search          tries changes, and keeps those whose gain is beyond chance
+    search          makes one change after another, for as long as it has time
+    race            finds one change whose gain is beyond chance
+    standing        estimates how a change stands in a race
     replays         runs policies on the variants of one part, side by side
     changes         what a search may change, with guarantees
     judging         says whether one policy's figures are better than another's

@@ -41,6 +41,8 @@ class Change(NamedTuple):
 
 Candidate = tuple[Change, ...]
 """A policy, as the changes that lead to it from the user's."""
+START: Candidate = ()
+"""The user's own policy."""
 
 
 class _Setting(NamedTuple):

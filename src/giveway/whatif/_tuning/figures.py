@@ -12,6 +12,7 @@ from giveway._drivers.replay.calendar_metrics import calendar_of_replay
 from giveway._drivers.replay.scenario import Scenario
 from giveway._drivers.replay.sim_job import SimJob
 from giveway._drivers.replay.simulation import Simulation
+from giveway._drivers.replay.step_function import Numbers
 from giveway._engine import Engine
 from giveway._policy.schema import Policy
 from giveway.whatif._pool import OnFinished
@@ -48,9 +49,16 @@ class Score(NamedTuple):
     """Each team's mean delay."""
 
 
+MEAN_DELAY = Figures.__struct_fields__.index("mean_delay_s")
+
+
+def table_of(scores: Sequence[Score]) -> Numbers:
+    """Return a row for each score, with a column for each of its figures."""
+    return np.array([astuple(score.figures) for score in scores], np.float64)
+
+
 def mean_figures(scores: Sequence[Score]) -> Figures:
-    means = np.mean([astuple(score.figures) for score in scores], axis=0)
-    return Figures(*means.round(3).tolist())
+    return Figures(*table_of(scores).mean(axis=0).round(3).tolist())
 
 
 def score_of(scenario: Scenario, promised: Policy, on_finished: OnFinished) -> Score:

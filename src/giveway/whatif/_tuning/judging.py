@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from giveway.whatif._tuning.figures import Figures, Score, mean_figures
+from giveway._drivers.replay.step_function import Numbers
+from giveway.whatif._tuning.figures import MEAN_DELAY, Figures, Score, mean_figures, table_of
 
 _MIN_GAIN = 0.03
 _MIN_GAIN_SECONDS = 5
-ERRORS_IN_ONE_TEST = 2.6
-"""By Student's t, a mean of six lies so many standard errors above the truth one time in forty."""
-ERRORS_IN_A_SEARCH = 3.4
-"""That is one time in a hundred, since a search gives luck up to nine chances for each change."""
+ERRORS_IN_ONE_TEST = {3: 4.3, 4: 3.2, 5: 2.8, 6: 2.6}
+"""By Student's t, a mean of so many lies so many standard errors too high one time in forty."""
+ERRORS_IN_A_PROOF = {6: 5.5, 8: 4.3, 10: 3.7, 12: 3.4, 16: 3.3, 20: 3.3, 24: 3.3}
+"""By the variants after which a proof may pass. Luck meets any of them in under 1% of proofs."""
+LONGEST_PROOF = max(ERRORS_IN_A_PROOF)
+_ERRORS_OF_HOPE = 1.5
+"""A proof ends once it would fail even if its figures were so many standard errors better."""
 
 
 class Allowance(NamedTuple):
@@ -22,6 +26,9 @@ class Allowance(NamedTuple):
 
     fraction: float
     amount: float
+
+    def of(self, figure: float) -> float:
+        return max(figure * self.fraction, self.amount)
 
 
 _NEXT_TO_NONE = Allowance(0.02, 2)
@@ -58,19 +65,44 @@ def worse_figures(before: Figures, after: Figures) -> list[str]:
     worse = []
     for key, allowance in ALLOWANCES.items():
         was = getattr(before, key)
-        if getattr(after, key) - was > max(was * allowance.fraction, allowance.amount):
+        if getattr(after, key) - was > allowance.of(was):
             worse.append(key)
     return worse
 
 
-def is_worth_having(before: Figures, after: Figures) -> bool:
-    saved = before.mean_delay_s - after.mean_delay_s
-    return saved >= max(before.mean_delay_s * _MIN_GAIN, _MIN_GAIN_SECONDS)
+def harm_in_errors(before: Numbers, after: Numbers, deviations: Numbers) -> float:
+    """Return the standard errors by which the worst figure is past its allowance, or else 0."""
+    columns = (before.mean(axis=0), after.mean(axis=0), deviations / math.sqrt(len(after)))
+    harm = 0.0
+    for key, was, now, error in zip(Figures.__struct_fields__, *columns, strict=True):
+        if key in ALLOWANCES and (excess := now - was - ALLOWANCES[key].of(was)) > 0:
+            harm = max(harm, excess / error if error else math.inf)
+    return harm
+
+
+def least_gain(mean_delay: float) -> float:
+    """Return the fewest seconds by which a mean delay must fall, for that to be worth having."""
+    return max(mean_delay * _MIN_GAIN, _MIN_GAIN_SECONDS)
+
+
+def is_hopeless(start: Sequence[Score], best: Sequence[Score], own: Sequence[Score]) -> bool:
+    """Say whether a change would hardly pass its proof, even with more variants."""
+    users, before, after = map(table_of, (start, best, own))
+    if harm_in_errors(users, after, (after - users).std(axis=0, ddof=1)) > _ERRORS_OF_HOPE:
+        return True
+    saved = (before - after)[:, MEAN_DELAY]
+    deviation = saved.std(ddof=1)
+    needed = max(
+        least_gain(before[:, MEAN_DELAY].mean()),
+        ERRORS_IN_A_PROOF[LONGEST_PROOF] * deviation / math.sqrt(LONGEST_PROOF),
+    )
+    return bool(saved.mean() + _ERRORS_OF_HOPE * deviation / math.sqrt(len(saved)) < needed)
 
 
 def gain_between(before: Sequence[Score], after: Sequence[Score], standard_errors: float) -> Gain:
     """Judge two policies by their scores on the same variants, of which there must be several."""
-    if not is_worth_having(mean_figures(before), mean_figures(after)):
+    delay = mean_figures(before).mean_delay_s
+    if delay - mean_figures(after).mean_delay_s < least_gain(delay):
         return Gain.NONE
     pairs = list(zip(before, after, strict=True))
     saved = np.array([old.figures.mean_delay_s - new.figures.mean_delay_s for old, new in pairs])

@@ -12,6 +12,8 @@ class Verdict(StrEnum):
     """This says what came of the search."""
 
     NOTHING_BETTER = "nothing-better"
+    UNPROVEN = "unproven"
+    """Nothing was chosen, but the search was cut short while a change looked promising."""
     HELD = "held"
     """On the rest of the history too, the gain is beyond chance, and nothing is worse."""
     UNCLEAR = "unclear"
@@ -45,7 +47,7 @@ class KeyChange(Struct):
 
 
 class Trial(Struct):
-    """This is a change that was put to the proof, on variants of the first part."""
+    """This is how a change did on variants of the first part."""
 
     title: str
     effect: str
@@ -78,7 +80,7 @@ class TeamChange(Struct):
 
 
 class Check(Struct):
-    """This is how the chosen policy did on the rest of the history, as means over its variants."""
+    """This is how the chosen policy, or else the unproven change, did on the rest's variants."""
 
     variants: int
     before: Figures
@@ -95,12 +97,16 @@ class Tuning(Struct):
 
     verdict: Verdict
     ended_by: SearchEnd
+    time_wanted_s: float | None
+    """If time ran out, a --tune-for that should settle the changes that were left."""
     first_part: Part
     rest: Part
     policies_tried: int
     replays: int
     changes: list[Trial]
     rejected: list[Trial]
+    unproven: Trial | None
+    """The most promising change that was left. Its figures include the variants that picked it."""
     trade_off: list[Point]
     trade_off_variants: int
     check: Check | None

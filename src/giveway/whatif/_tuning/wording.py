@@ -14,6 +14,7 @@ from giveway.whatif._tuning.judging import Gain
 from giveway.whatif._tuning.report import SearchEnd, Verdict
 
 YOUR_POLICY = "your policy"
+UNPROVEN_TITLE = "Promising, but unproven, and so not changed"
 VARIANT_DEFINITION = (
     "A variant of the history has the same jobs at slightly different times, which shows how much "
     "of a gain is chance."
@@ -48,6 +49,15 @@ def describe_verdict(tuning: Report) -> str:
         return (
             "The search found no policy that is clearly better than yours, before it was stopped."
         )
+    if verdict == Verdict.UNPROVEN:
+        text = (
+            "The search was stopped before it had proven any change, so it made none. The most "
+            f"promising, which is unproven, is '{tuning['unproven']['title']}'."
+        )
+        if check := tuning["check"]:
+            doubt = _DOUBTS_OF_A_GAIN.get(check["gain"], "That is more than chance.")
+            text += f" {_describe_rest(check)} {doubt}{_describe_harm(check)}"
+        return text + _describe_time_wanted(tuning, "it")
     found = f"The search chose {count_of(len(tuning['changes']), 'change')} to your policy"
     if verdict == Verdict.UNCHECKED:
         return (
@@ -55,16 +65,31 @@ def describe_verdict(tuning: Report) -> str:
             "history. Do not rely on it."
         )
     check = tuning["check"]
-    result = f"On the part of the history that it did not see, {_describe_delay(check)}"
-    before, after = (f"{check[side]['redone_work_pct']:.2f}%" for side in ("before", "after"))
-    change = f"stayed at {before}" if before == after else f"went from {before} to {after}"
-    result += f" Work redone {change}."
+    result = f"{_describe_rest(check)} {_describe_redone(check)}"
     if verdict == Verdict.HELD:
         return f"{found}, and the gain held. {result}"
     if verdict == Verdict.UNCLEAR:
         return f"{found}, but the gain is not proven. {result} That gain may be chance."
-    harm = f" Worse than allowed: {_describe_worse(check)}." if check["worse"] else ""
-    return f"{found}, but the gain did not hold, so keep your own. {result}{harm}"
+    return f"{found}, but the gain did not hold, so keep your own. {result}{_describe_harm(check)}"
+
+
+def _describe_rest(check: Report) -> str:
+    return f"On the part of the history that the search did not see, {_describe_delay(check)}"
+
+
+def _describe_redone(check: Report) -> str:
+    before, after = (f"{check[side]['redone_work_pct']:.2f}%" for side in ("before", "after"))
+    change = f"stayed at {before}" if before == after else f"went from {before} to {after}"
+    return f"Work redone {change}."
+
+
+def _describe_harm(compared: Report) -> str:
+    return f" Worse than allowed: {_describe_worse(compared)}." if compared["worse"] else ""
+
+
+def _describe_time_wanted(tuning: Report, what: str) -> str:
+    seconds = tuning["time_wanted_s"]
+    return f" On this machine, --tune-for {seconds // 60}m should settle {what}." if seconds else ""
 
 
 def describe_method(tuning: Report) -> str:
@@ -76,7 +101,10 @@ def describe_method(tuning: Report) -> str:
         f"the other {_describe_part(rest)} for the check."
     )
     if tuning["ended_by"] == SearchEnd.TIME:
-        return f"{text} Its time ran out, so a longer --tune-for may find more."
+        text += " Its time ran out, so a longer --tune-for may find more."
+        if tuning["verdict"] == Verdict.UNPROVEN:
+            return text
+        return text + _describe_time_wanted(tuning, "the changes that were left")
     if tuning["ended_by"] == SearchEnd.INTERRUPT:
         return f"{text} It was interrupted, and kept the best that it had proven by then."
     return text
@@ -96,6 +124,19 @@ def describe_rejection(trial: Report) -> str:
     if trial["worse"] and trial["gain"] != Gain.NONE:
         reason = f"But it made these worse than under your policy: {list_figures(trial['worse'])}."
     return f"{trial['title']}. {_describe_trial(trial)} {reason}"
+
+
+def describe_unproven(trial: Report) -> str:
+    keys = "; ".join(map(describe_key, trial["keys"]))
+    return (
+        f"{keys}. {describe_reason(trial)} It was picked for that, so expect less."
+        f"{_describe_harm(trial)}"
+    )
+
+
+def checked_policy(tuning: Report) -> str:
+    """Return a word for what was compared with the user's policy on the rest of the history."""
+    return "unproven" if tuning["verdict"] == Verdict.UNPROVEN else "chosen"
 
 
 def describe_check(check: Report) -> str:
@@ -171,6 +212,8 @@ def file_comment(report: Report) -> Iterator[str]:
     for trial in tuning["changes"]:
         yield from (f"- {describe_key(key)}" for key in trial["keys"])
         yield f"  {describe_reason(trial)}"
+    if tuning["unproven"]:
+        yield f"{UNPROVEN_TITLE}: {describe_unproven(tuning['unproven'])}"
 
 
 def _describe_part(part: Report) -> str:

@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import sys
+import time
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
@@ -43,7 +44,7 @@ EXAMPLES = [
     "giveway simulate jobs.csv --nodes nodes.csv --policy policy.yaml --tune better.yaml",
 ]
 
-_TUNE_FOR = 300
+_TUNE_FOR = 540
 _INTERRUPTED = 130
 
 
@@ -112,7 +113,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--tune-for",
         type=positive_duration,
         metavar="TIME",
-        help=f"the longest that the search may take (default: {_TUNE_FOR // 60}m)",
+        help=f"the time for the whole command, with --tune (default: {_TUNE_FOR // 60}m)",
     )
     add(
         "--compare-slurm",
@@ -132,6 +133,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    began = time.monotonic()
     policy_files = list(dict.fromkeys(arguments.policy or [DEFAULT_POLICY]))
     _check_options(arguments, policy_files)
     _check_output_files(arguments, [arguments.jobs, nodes_of(arguments), *policy_files])
@@ -162,7 +164,7 @@ def main(arguments: Namespace) -> int:
                     comparison.find_smallest_fleets(arguments.sizing, show)
             report = comparison.report()
             if tuner and tuned_policy:
-                tuned_policy.write(_tune(tuner, arguments.tune_for or _TUNE_FOR, report))
+                tuned_policy.write(_tune(tuner, began, arguments.tune_for or _TUNE_FOR, report))
         if page:
             from giveway.whatif._page import render_page
 
@@ -180,15 +182,16 @@ def main(arguments: Namespace) -> int:
     return _INTERRUPTED if tuner and tuner.is_interrupted else 0
 
 
-def _tune(tuner: Tuner, seconds: float, report: dict[str, Any]) -> str:
+def _tune(tuner: Tuner, began: float, seconds: float, report: dict[str, Any]) -> str:
     """Run the search, add its results to the report, and return the policy's text."""
+    left = max(0, began + seconds - time.monotonic())
     remark(
-        f"searching for up to {show_duration(seconds)}. Ctrl-C ends the search with the best "
+        f"tuning for up to {show_duration(left)} more. Ctrl-C ends the search with the best "
         "policy so far, and again skips the check of that."
     )
     with _on_interrupt(tuner.interrupt):
         with progress_bar(or_lines=True) as show:
-            report["tuning"] = msgspec.to_builtins(tuner.run(seconds, show))
+            report["tuning"] = msgspec.to_builtins(tuner.run(began, seconds, show))
         report["summary"].append(describe_verdict(report["tuning"]))
         return tuner.policy_text(file_comment(report))
 
