@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from giveway._sources.telemetry.series import GPU_UTIL, Telemetry

@@ -2,7 +2,7 @@
 
 import pytest
 
-from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 from tests.audit.test_slurm import doubts_of, found_in, json_of, past_of
 from tests.prometheus import UTIL, Exporter, Prometheus, series
 from tests.slurm.cluster import SlurmCluster

@@ -2,7 +2,7 @@
 
 import pytest
 
-from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 from giveway._sources.slurm.nodes import SINFO_COMMAND
 from giveway._sources.slurm.queue import SQUEUE_COMMAND
 from tests.audit.test_slurm import doubts_of, found_in, json_of

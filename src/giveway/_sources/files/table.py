@@ -1,7 +1,7 @@
 """This module reads tables as people and spreadsheets save them.
 
-It finds the header and the separator, matches headings to the columns that a reader wants, and
-skips titles, remarks and totals. An error names the line and the column.
+It finds the header and the separator, and skips titles, remarks and totals. An error names the line
+and the column.
 """
 
 import csv
@@ -16,6 +16,7 @@ from msgspec import Struct
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
 from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory
+from giveway._sources.files.columns import Column, match_columns, normalise_heading
 from giveway._sources.files.notation import DateOrder, Notation
 from giveway._sources.files.skipped_rows import ABOVE_HEADER, REMARK, TOTALS, SkippedRows
 from giveway._sources.files.text_file import MAX_LINE_LENGTH, TextFile
@@ -51,37 +52,6 @@ _COMPACT_DATE_DIGITS = 12
 """A number of this length may be a date, as 203001310900 is."""
 
 
-def _units(sizes: Mapping[str, float]) -> dict[str, float]:
-    return {name: size for names, size in sizes.items() for name in names.split()}
-
-
-SECONDS = _units(
-    {
-        "ms millis milliseconds": 0.001,
-        "s sec secs seconds utc epoch unix hhmmss dhhmmss": 1,
-        "m min mins minutes mmss": 60,
-        "h hr hrs hour hours hhmm": _HOUR,
-        "d day days": 86400,
-    }
-)
-MIB = _units({"bytes": 2**-20, "mb mib": 1, "gb gib": 1024, "tb tib": 2**20})
-
-
-class Column(NamedTuple):
-    """A Column says how to recognise one column that a reader wants."""
-
-    headings: str
-    """The headings that it may have, with spaces between them and the best first."""
-    units: Mapping[str, float] = {}
-    """The units that may follow its heading, as in "duration (h)", and the size of each."""
-    is_amount: bool = False
-    """Whether it holds numbers though it has no units. Such cells show the decimal mark."""
-    date_headings: str = ""
-    """The headings of a column that has the date, in case this one has only the time of day."""
-    may_repeat: bool = False
-    """Whether the leftmost is read if several have its heading. Otherwise that is an error."""
-
-
 class _Header(NamedTuple):
     """This is a table's header line, split into headings."""
 
@@ -96,13 +66,6 @@ class _Header(NamedTuple):
 
 class MissingColumnError(UserError):
     """A table lacks a column that its reader needs, so it may be another kind of file."""
-
-
-class _Match(NamedTuple):
-    """This says which heading is a column's, and the size of the unit that it names."""
-
-    position: int
-    unit: float | None
 
 
 class Row(Struct, gc=False):
@@ -425,7 +388,7 @@ class Table:
         best = _Header(1, ",", [])
         best_score = (0, 0)
         for header in self._possible_headers():
-            matched = self._match_columns(header.headings)
+            matched = match_columns(self._columns, header.headings)
             required = sum(any(name in matched for name in group) for group in self._required)
             if (required, len(matched)) > best_score:
                 best = header
@@ -466,12 +429,12 @@ class Table:
                 self.skipped.add(ABOVE_HEADER, number)
 
     def _locate_columns(self) -> None:
-        headings = list(map(_normalise, self._headings))
-        for name, (position, unit) in self._match_columns(self._headings).items():
+        headings = list(map(normalise_heading, self._headings))
+        for name, (position, unit) in match_columns(self._columns, self._headings).items():
             self.positions[name] = position
             if unit:
                 self.units[name] = unit
-            date_headings = map(_normalise, self._columns[name].date_headings.split())
+            date_headings = map(normalise_heading, self._columns[name].date_headings.split())
             date_heading = next((heading for heading in date_headings if heading in headings), None)
             if date_heading and headings.index(date_heading) != position:
                 self.date_positions[name] = headings.index(date_heading)
@@ -512,27 +475,6 @@ class Table:
             if heading and position not in positions
         ]
 
-    def _match_columns(self, headings: list[str]) -> dict[str, _Match]:
-        """Match each column to its best heading, and to the leftmost if several are as good."""
-        positions: dict[str, int] = {}
-        for position, heading in enumerate(headings):
-            positions.setdefault(_normalise(heading), position)
-        matched = {}
-        for name, column in self._columns.items():
-            # As in "duration", "duration (h)" and "duration in hours".
-            endings: dict[str, float | None] = {"": None, **column.units}
-            endings |= {f"in{unit}": size for unit, size in column.units.items()}
-            for stem in map(_normalise, column.headings.split()):
-                matches = [
-                    _Match(positions[stem + ending], unit)
-                    for ending, unit in endings.items()
-                    if stem + ending in positions
-                ]
-                if matches:
-                    matched[name] = min(matches)
-                    break
-        return matched
-
 
 def _cut(line: str, starts: Sequence[int]) -> list[str]:
     """Cut a line into columns of fixed widths. Return no cells if its text runs across them."""
@@ -547,8 +489,3 @@ def _cut(line: str, starts: Sequence[int]) -> list[str]:
     return [
         line[start:end].strip() for start, end in itertools.pairwise([0, *starts[1:], len(line)])
     ]
-
-
-def _normalise(heading: str) -> str:
-    """Drop case and punctuation, so that "Job ID" and "job_id" are the same."""
-    return re.sub(r"[\W_]", "", heading.lower())

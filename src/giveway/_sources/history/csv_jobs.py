@@ -10,8 +10,9 @@ from giveway._model.use import Stretch, excerpt
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import quoted
 from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
+from giveway._sources.files.columns import MIB, SECONDS, Column
 from giveway._sources.files.notation import DateOrder
-from giveway._sources.files.table import MIB, SECONDS, Column, Row, Table
+from giveway._sources.files.table import Row, Table
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.stated_use import parse_use
 from giveway._sources.records import (

@@ -10,8 +10,9 @@ from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line, quoted
 from giveway._protocol.units import MAX_GPUS_PER_NODE, MAX_NODE_NAME_LENGTH, MAX_NODES
 from giveway._slurm.hostlist import expand_hostlist
+from giveway._sources.files.columns import Column
 from giveway._sources.files.documents import has_key
-from giveway._sources.files.table import Column, MissingColumnError, Row, Table
+from giveway._sources.files.table import MissingColumnError, Row, Table
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import (
     CPUS,

@@ -7,8 +7,10 @@ from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.csv_jobs import read_csv_jobs
 from giveway._sources.history.wrong_files import fail_if_known_kind
 from giveway._sources.records import History
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 from giveway._sources.slurm.documents import is_slurm_document
-from giveway._sources.slurm.jobs import SACCT_COMMAND, is_sacct, read_sacct, read_sacct_json
+from giveway._sources.slurm.jobs import is_sacct, read_sacct
+from giveway._sources.slurm.jobs_json import read_sacct_json
 
 
 def parse_history(file: TextFile, dates: DateOrder | None = None) -> History:

@@ -10,7 +10,7 @@ from giveway._slurm.runs import Run
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.history.past_use import DayOfUse, read_past_use
 from giveway._sources.records import FleetSpec, History, MeasuredUse
-from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 from giveway._sources.slurm.runs import period_of, read_runs
 from giveway._sources.telemetry.attribution import SpanUsage
 from giveway._sources.telemetry.prometheus import Prometheus, PrometheusAccess

@@ -3,7 +3,7 @@
 import re
 
 from giveway._sources.files.text_file import TextFile
-from giveway._sources.slurm.jobs import SACCT_COMMAND
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 
 SACCTMGR_COMMAND = (
     "sacctmgr -P show assoc format=Account,ParentName,User,Partition,Share,"

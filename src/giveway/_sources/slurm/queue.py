@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from giveway._slurm.hostlist import expand_hostlist
 from giveway._slurm.jobs import JOB_FIELDS, Job, job_from
+from giveway._sources.files.columns import SECONDS, Column
 from giveway._sources.files.documents import dig, read_documents
-from giveway._sources.files.table import SECONDS, Column
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.slurm.documents import is_slurm_document
-from giveway._sources.slurm.jobs import json_number, json_text
+from giveway._sources.slurm.jobs_json import json_number, json_text
 from giveway._sources.slurm.parsable import ParsableTable
 
 SQUEUE_COMMAND = (

@@ -11,12 +11,14 @@ from giveway._slurm.cells import word
 from giveway._slurm.hostlist import expand_hostlist
 from giveway._slurm.runs import Run
 from giveway._slurm.tres import Tres
+from giveway._sources.files.columns import Column
 from giveway._sources.files.skipped_rows import SkippedRows
-from giveway._sources.files.table import Column
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import END_UNKNOWN, NEVER_STARTED, NO_GPU, STEP
-from giveway._sources.slurm import jobs
+from giveway._sources.slurm.allocations import IF_NO_GPUS, RUNAWAY_AFTER, Allocation
 from giveway._sources.slurm.documents import is_slurm_document
+from giveway._sources.slurm.jobs import COLUMNS, REQUIRED, RowParser, SacctTable
+from giveway._sources.slurm.jobs_json import json_jobs, json_number, json_text, parse_json_job
 
 _DETAILS = {
     "JobIDRaw": "job_id",
@@ -28,7 +30,7 @@ _DETAILS = {
     "JobName": "name",
 }
 """These are the columns that a run takes as they are, each with its key in JSON."""
-_COLUMNS = jobs.COLUMNS | {name: Column(name) for name in _DETAILS}
+_COLUMNS = COLUMNS | {name: Column(name) for name in _DETAILS}
 _NO_ELAPSED = "it has not ended, and does not say for how long it has run"
 _HOLD_NO_GPUS = (NEVER_STARTED, NO_GPU, STEP)
 
@@ -50,12 +52,12 @@ def read_runs(file: TextFile) -> Accounts:
         runs = list(_json_runs(file, skipped))
         has_local_times = False
     else:
-        table = jobs.SacctTable(file, _COLUMNS, jobs.REQUIRED)
+        table = SacctTable(file, _COLUMNS, REQUIRED)
         skipped = table.skipped
         runs = list(_table_runs(table))
         has_local_times = table.has_dates
     if not runs and any(group.reason == NO_GPU for group in skipped.all()):
-        file.fail(f"no job in it had a GPU. {jobs.IF_NO_GPUS}")
+        file.fail(f"no job in it had a GPU. {IF_NO_GPUS}")
     if not runs and any(group.reason != NEVER_STARTED for group in skipped.all()):
         file.fail(f"none of its rows can be counted: {skipped}.")
     accounts = accounts_of(runs)
@@ -80,7 +82,7 @@ def accounts_of(records: Iterable[Run]) -> Accounts:
         if run.start is None or not run.tres.gpus or run.state == "PENDING":
             continue
         limit = run.time_limit
-        if limit and run.end is None and run.elapsed > limit + jobs.RUNAWAY_AFTER:
+        if limit and run.end is None and run.elapsed > limit + RUNAWAY_AFTER:
             runaways.append(run.id)
             run = run._replace(end=run.start + limit, elapsed=limit)
         key = (run.id, run.start or 0)
@@ -101,8 +103,8 @@ def period_of(run: Run) -> tuple[float, float]:
     return start, run.end or start + run.elapsed
 
 
-def _table_runs(table: jobs.SacctTable) -> Iterator[Run]:
-    parser = jobs.RowParser(table)
+def _table_runs(table: SacctTable) -> Iterator[Run]:
+    parser = RowParser(table)
     for row in table.rows():
         allocation = parser.parse(row)
         if allocation is None:
@@ -117,15 +119,15 @@ def _table_runs(table: jobs.SacctTable) -> Iterator[Run]:
 
 
 def _json_runs(file: TextFile, skipped: SkippedRows) -> Iterator[Run]:
-    for job in jobs.json_jobs(file):
-        allocation = jobs.parse_json_job(job, file, skipped)
+    for job in json_jobs(file):
+        allocation = parse_json_job(job, file, skipped)
         if allocation is None:
             continue
         if allocation.elapsed is None:
             skipped.add(_NO_ELAPSED, f"job {allocation.id}")
             continue
-        details = (jobs.json_text(job, key) for key in _DETAILS.values())
-        run = _run_of(allocation, jobs.json_number(job, "time", "end"), *details)
+        details = (json_text(job, key) for key in _DETAILS.values())
+        run = _run_of(allocation, json_number(job, "time", "end"), *details)
         try:
             expand_hostlist(run.nodelist)
         except ValueError as error:
@@ -133,7 +135,7 @@ def _json_runs(file: TextFile, skipped: SkippedRows) -> Iterator[Run]:
         yield run
 
 
-def _run_of(allocation: jobs.Allocation, end: float | None, *details: str) -> Run:
+def _run_of(allocation: Allocation, end: float | None, *details: str) -> Run:
     raw_id, user, account, partition, qos, nodelist, name = details
     request = allocation.request
     elapsed = allocation.elapsed or 0

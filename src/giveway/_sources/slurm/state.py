@@ -15,8 +15,9 @@ from giveway._slurm.nodes import Node
 from giveway._slurm.placements import GpuIndexes
 from giveway._sources.files.documents import has_key
 from giveway._sources.files.text_file import TextFile
+from giveway._sources.slurm.allocations import SACCT_COMMAND
 from giveway._sources.slurm.documents import first_list, is_slurm_document
-from giveway._sources.slurm.jobs import SACCT_COMMAND, is_sacct
+from giveway._sources.slurm.jobs import is_sacct
 from giveway._sources.slurm.nodes import ListedNodes, is_slurm_nodes, read_listed_nodes
 from giveway._sources.slurm.queue import Queue, is_squeue, read_queue
 from giveway._sources.slurm.runs import Accounts, accounts_of, period_of, read_runs
