@@ -4,14 +4,13 @@ from collections import Counter
 
 import pytest
 
+from giveway._engine.mig_layouts import is_legal, layouts_of
 from giveway._engine.mig_plan import (
     MigCard,
     MigNeed,
     MigNode,
     MigState,
     MigStrategy,
-    is_legal,
-    layouts_of,
     plan_mig_layouts,
 )
 from giveway._model import mig

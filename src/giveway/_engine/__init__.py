@@ -12,6 +12,7 @@ from giveway._engine.baselines import BaselineName, baseline, nodes_to_hold
 from giveway._engine.cluster.node_filter import NodeFilter
 from giveway._engine.cluster.resources import Resources
 from giveway._engine.engine import Engine, Scheduler
+from giveway._engine.job_views import JobBrief, JobView
 from giveway._engine.lifecycle.stopping import STUCK_AFTER, goes_on_at_limit
 from giveway._engine.mig_plan import (
     MigCard,
@@ -27,7 +28,6 @@ from giveway._engine.mig_plan import (
 from giveway._engine.quota.spend_limits import spend_limits_used
 from giveway._engine.repartition.steps import devices_to_clear, mig_drain
 from giveway._engine.snapshot import JobOutline, Snapshot
-from giveway._engine.views import JobBrief, JobView
 
 __all__ = [
     "ALLOCATED",

@@ -9,6 +9,7 @@ from giveway._engine.admission.queue_order import nominated_in_order
 from giveway._engine.admission.wake_ups import Offer, wake_classes
 from giveway._engine.base.job_info import PENDING, JobInfo, Phase
 from giveway._engine.base.reservation import NOMINATION, Reservation
+from giveway._engine.job_views import reason_for
 from giveway._engine.lifecycle import deadlines, gates, nominations, stopping
 from giveway._engine.lifecycle.cancel_eviction import cancel_unneeded_evictions
 from giveway._engine.loop_guard import LoopGuard
@@ -18,7 +19,6 @@ from giveway._engine.rules.clearing import may_become_protected
 from giveway._engine.rules.preemption_policy import PreemptionPolicy
 from giveway._engine.scheduling_pass import SchedulingPass
 from giveway._engine.state import State
-from giveway._engine.views import reason_for
 from giveway._model.decisions import Protect, Wait
 
 

@@ -4,16 +4,21 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from msgspec import Struct
 
+from giveway._engine.mig_layouts import (
+    Layout,
+    cuts_beside,
+    cuts_for,
+    layout_score,
+    layouts_of,
+    slices_used,
+)
 from giveway._model.gpu_models import models_named
 from giveway._model.mig import Family, MigProfile, family_of
 from giveway._model.mig_changes import CardChange, CardLayout, Cut, MigChange
-
-Layout = tuple[MigProfile, ...]
-"""The slices of one GPU."""
 
 
 class MigStrategy(StrEnum):
@@ -141,7 +146,7 @@ def _placed(card: MigCard, names: Sequence[str] | None) -> CardLayout:
         for kept in itertools.combinations(card.in_use, count):
             staying = Counter(cut.profile for cut in kept)
             new = tuple(profiles[name] for name in (Counter(names) - staying).elements())
-            if staying <= Counter(names) and (cuts := _cuts_beside(card.family, kept, new)):
+            if staying <= Counter(names) and (cuts := cuts_beside(card.family, kept, new)):
                 return cuts
     return cuts_for([profiles[name] for name in names])
 
@@ -163,9 +168,9 @@ def plan_mig_layouts(
     waiting = _counted(state.waiting) + for_no_job
 
     plans = []
-    for node in sorted(state.nodes, key=lambda node: min(map(_reluctance, node.cards))):
+    for node in sorted(state.nodes, key=lambda node: min(map(_order_of_change, node.cards))):
         numbers = [number for number, card in enumerate(node.cards) if busy_too or not card.busy]
-        numbers.sort(key=lambda number: _reluctance(node.cards[number]))
+        numbers.sort(key=lambda number: _order_of_change(node.cards[number]))
         needs = waiting + Counter(need for number in numbers for need in node.cards[number].running)
         if node.strategy is MigStrategy.SINGLE:
             layouts = _partition_alike(node, numbers, needs)
@@ -210,7 +215,7 @@ def plan_whole_cards(nodes: Sequence[MigNode], *, busy_too: bool = False) -> lis
     return plans
 
 
-def _reluctance(card: MigCard) -> tuple[bool, bool]:
+def _order_of_change(card: MigCard) -> tuple[bool, bool]:
     """Sort idle GPUs before busy ones, and then those that are partitioned already."""
     return card.busy, card.slices is None
 
@@ -247,31 +252,14 @@ def _partition_each(
                 wanted[profiles[0]] += [need] * min(count, family.compute)
 
         counts = {profile: len(each) for profile, each in wanted.items()}
-        fitting = (each for each in layouts_of(family) if _cuts_beside(family, kept, each))
-        merits = {layout: _merit(layout, counts) for layout in fitting}
-        best = max(merits, key=merits.__getitem__, default=())
-        if used := _slices_used(best, counts):
+        fitting = (each for each in layouts_of(family) if cuts_beside(family, kept, each))
+        scores = {layout: layout_score(layout, counts) for layout in fitting}
+        best = max(scores, key=scores.__getitem__, default=())
+        if used := slices_used(best, counts):
             by_name = {profile.name: profile for profile in family.profiles}
             layouts[number] = (*(by_name[cut.profile] for cut in kept), *best)
             needs.subtract(wanted[profile].pop(0) for profile in used)
     return layouts
-
-
-def _slices_used(layout: Layout, wanted: Mapping[MigProfile, int]) -> list[MigProfile]:
-    used = []
-    for profile, count in Counter(layout).items():
-        used += [profile] * min(count, wanted.get(profile, 0))
-    return used
-
-
-def _merit(layout: Layout, wanted: Mapping[MigProfile, int]) -> tuple[int, ...]:
-    """Score a layout by what is used of it, then by how useful the rest is. More is better."""
-    used = _slices_used(layout, wanted)
-    size_used = sum(profile.width + profile.compute for profile in used)
-    media_engines = sum(profile.has_media_engines for profile in layout)
-    media_engines_used = sum(profile.has_media_engines for profile in used)
-    compute = sum(profile.compute for profile in layout)
-    return size_used, len(used), media_engines_used - media_engines, compute, len(layout)
 
 
 def _partition_alike(
@@ -298,9 +286,6 @@ def _partition_alike(
     return dict.fromkeys(numbers, best)
 
 
-# What the hardware allows.
-
-
 def profiles_for(need: MigNeed, card: MigCard, node: MigNode) -> list[MigProfile]:
     """Return the profiles of this GPU that would meet the need, smallest first."""
     family = card.family
@@ -312,76 +297,3 @@ def profiles_for(need: MigNeed, card: MigCard, node: MigNode) -> list[MigProfile
     if need.profile:
         return [profile for profile in large_enough if profile.name == need.profile]
     return [profile for profile in large_enough if not profile.has_media_engines]
-
-
-@cache
-def layouts_of(family: Family) -> list[Layout]:
-    """Return every legal layout, each with its largest slices first."""
-    profiles = sorted(
-        family.profiles,
-        key=lambda profile: (-profile.width, -profile.compute, profile.has_media_engines),
-    )
-    # The list grows as it is read: each layout is extended by every slice no larger than its last.
-    found: list[Layout] = [()]
-    for layout in found:
-        first_allowed = profiles.index(layout[-1]) if layout else 0
-        for profile in profiles[first_allowed:]:
-            longer = (*layout, profile)
-            if sum(each.compute for each in longer) <= family.compute and is_legal(longer):
-                found.append(longer)
-    return found[1:]
-
-
-def is_legal(layout: Sequence[MigProfile]) -> bool:
-    return cuts_for(layout) is not None
-
-
-def cuts_for(layout: Sequence[MigProfile], taken: int = 0) -> tuple[Cut, ...] | None:
-    """Give the slices ranges of memory that do not overlap, or return None if there are none.
-
-    `taken` has a bit set for each unit of memory that is given out already.
-    """
-    if not layout:
-        return ()
-    first, *rest = layout
-    if any(first.excludes(other) or other.excludes(first) for other in rest):
-        return None
-    for start in first.starts:
-        bits = ((1 << first.width) - 1) << start
-        if not taken & bits and (others := cuts_for(rest, taken | bits)) is not None:
-            return Cut(first.name, start), *others
-    return None
-
-
-def _cuts_beside(family: Family, kept: Sequence[Cut], new: Layout) -> tuple[Cut, ...] | None:
-    """Return the kept slices where they are, and the new ones in what is left, if they fit."""
-    profiles = {profile.name: profile for profile in family.profiles}
-    # Nobody knows how much room a slice takes whose profile or place is not known.
-    if any(cut.profile not in profiles or cut.start is None for cut in kept):
-        return None
-    fixed = [profiles[cut.profile]._replace(starts=(cut.start or 0,)) for cut in kept]
-    if sum(profile.compute for profile in (*fixed, *new)) > family.compute:
-        return None
-    return cuts_for([*fixed, *new])
-
-
-@lru_cache(maxsize=4096)
-def room_for(family: Family, profile: MigProfile, kept: tuple[Cut, ...]) -> int:
-    """Return how many slices of a profile fit on a GPU, beside those that it keeps."""
-    count = 0
-    while _cuts_beside(family, kept, (profile,) * (count + 1)):
-        count += 1
-    return count
-
-
-def layout_around(
-    family: Family,
-    kept: Sequence[Cut],
-    profile: MigProfile,
-    count: int,
-    wanted: Mapping[MigProfile, int],
-) -> tuple[Cut, ...]:
-    """Return the best layout for what is wanted, with these slices kept and `count` new ones."""
-    suitable = (layout for layout in layouts_of(family) if layout.count(profile) >= count)
-    best_first = sorted(suitable, key=lambda layout: _merit(layout, wanted), reverse=True)
-    return next(filter(None, (_cuts_beside(family, kept, layout) for layout in best_first)))

@@ -1,14 +1,10 @@
-"""This module describes the engine's state to drivers, in values that do not change with it."""
+"""This module answers drivers' questions, in values that do not change with the engine."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from giveway._engine.admission.explanations import free_gpus_for
 from giveway._engine.admission.queue_order import pending_in_order
 from giveway._engine.base.job_info import (
     ALLOCATED,
@@ -20,112 +16,31 @@ from giveway._engine.base.job_info import (
     job_ids,
 )
 from giveway._engine.base.limit import Limit
-from giveway._engine.base.mig_view import kind_of
 from giveway._engine.base.team import Team
-from giveway._engine.calendar_views import periods_outlasted, view_bookings, view_deadline
-from giveway._engine.lifecycle.gates import reason_at_gate
-from giveway._engine.lifecycle.idle import idle_status, next_step_at
-from giveway._engine.lifecycle.nominations import awaited_by
+from giveway._engine.calendar_views import periods_outlasted, view_bookings
+from giveway._engine.job_views import JobBrief, JobView, brief_of, view_job
+from giveway._engine.lifecycle.idle import next_step_at
 from giveway._engine.queue import JobClass
 from giveway._engine.quota.spend_limits import spend_limits_used
-from giveway._engine.quota.usage import TeamUsage
 from giveway._engine.rules.deadlines import deadline_of, is_flagged_itself, state_of
 from giveway._engine.state import State
+from giveway._engine.team_views import TeamView, view_team
 from giveway._model import reasons
-from giveway._model.calendar import BookingView, DeadlineState, DeadlineView, Period
+from giveway._model.calendar import BookingView, DeadlineState, Period
 from giveway._model.events import Hours
 from giveway._model.job import Job, QuotaClass
-from giveway._model.mig import slice_of
 from giveway._model.mig_changes import OUTCOMES, MigChange, MigStep
 from giveway._model.progress import JobProgress
 from giveway._model.resources import (
     ALL_MODELS,
-    CPUS,
-    MEMORY,
-    MIG_SLICES,
-    WHOLE,
     Amounts,
     Node,
-    Placement,
     Request,
     Slice,
-    Task,
     add_amounts,
 )
 from giveway._policy.admission import unstated_request
 from giveway._policy.schema import Policy
-
-# These reasons are true of the first job of a class, but not of the jobs behind it.
-_TRUE_OF_THE_HEAD_ALONE = (
-    reasons.WithinMinRuntime,
-    reasons.NotYetWorthIt,
-    reasons.Starving,
-    reasons.StarvingBlocked,
-)
-
-
-class JobView(Struct, frozen=True):
-    """A JobView says how one job stands."""
-
-    job: Job
-    tier: str
-    """The tier that it counts as, which a new policy may have lowered."""
-    phase: Phase
-    reason: reasons.Reason
-    """Why it runs, waits or stops."""
-    quota_class: QuotaClass | None
-    """None while it waits or stops."""
-    placement: Placement
-    gpus: int
-    over_cap: bool
-    """Whether its team's cap keeps it from being protected."""
-    starving_at: float | None
-    idle: reasons.Idle | None
-    external: bool
-    waiting_since: float
-    progress: JobProgress
-    deadline: DeadlineView | None = None
-    is_sweep: bool = False
-
-
-class JobBrief(Struct, frozen=True, gc=False):
-    """A JobBrief is the part of a JobView that is cheap enough to make for every job."""
-
-    job: Job
-    tier: str
-    phase: Phase
-    gpus: int
-    since: float
-    """When its run began, or else its wait."""
-    external: bool
-
-
-class TeamView(Struct, frozen=True):
-    """A TeamView says what one team may use, and what it does, in thousandths of a GPU."""
-
-    name: str
-    parent: str | None
-    guarantee: Amounts
-    limit: Amounts
-    protected_cap: int | None
-    used: int
-    """What its whole subtree holds."""
-    protected: int
-    """What the protected jobs of its whole subtree use."""
-    borrowed: int
-    """What its own jobs hold that are neither guaranteed nor protected."""
-    elastic: int
-    """What its own elastic replicas use."""
-    over_limit: int
-    cpu: int
-    """The thousandths of a CPU that its whole subtree's running jobs have asked for."""
-    cpu_limit: int | None
-    memory: int
-    """The same for memory, in MiB."""
-    memory_limit: int | None
-    mig_slices: Amounts
-    """For each profile that it has a limit on, the slices that count against that."""
-    mig_limit: Amounts
 
 
 class Views:
@@ -142,23 +57,23 @@ class Views:
 
     def job(self, job_id: str) -> JobView | None:
         job = self._state.jobs.get(job_id)
-        return _view_job(self._state, job) if job else None
+        return view_job(self._state, job) if job else None
 
     def jobs(self) -> list[JobView]:
         """Return the jobs that hold GPUs, or are nominated for some."""
         state = self._state
         placed = (*state.planned, *state.stopping)
-        return [_view_job(state, job) for job in placed if not job.is_internal]
+        return [view_job(state, job) for job in placed if not job.is_internal]
 
     def brief(self, job_id: str) -> JobBrief:
-        return _brief_of(self._state, self._state.jobs[job_id])
+        return brief_of(self._state, self._state.jobs[job_id])
 
     def briefs(self) -> Iterator[JobBrief]:
         """Yield every job but the sweeps. The engine may go on while they are read."""
         state = self._state
         for job in list(state.jobs.values()):
             if job.phase is not FINISHED and job.id not in state.gated.sweeps:
-                yield _brief_of(state, job)
+                yield brief_of(state, job)
 
     def borrowed_fraction(self, job_id: str) -> float | None:
         """Return how much of its GPUs a job borrows, or None while it has no quota class."""
@@ -238,7 +153,7 @@ class Views:
         groups = [list(job_class) for job_class in _visible_classes(state)]
         groups += [[job] for job in state.nominated]
         return [
-            (_view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
+            (view_job(state, min(jobs, key=lambda job: job.waiting_since)), len(jobs))
             for jobs in groups
         ]
 
@@ -325,7 +240,7 @@ class Views:
             for team in job.team.ancestors if job.phase in ALLOCATED else ():
                 add_amounts(held[team], job.charge({}))
         return [
-            _view_team(team, usage, held[team])
+            view_team(team, usage, held[team])
             for team, usage in state.quotas.usage.items()
             if usage.subtree_jobs or team.name in self.policy.teams
         ]
@@ -343,78 +258,6 @@ class Views:
         return self._state.spend_limits.exhausted
 
 
-def reason_for(state: State, job: JobInfo) -> reasons.Reason:
-    if job.stop_reason:
-        return job.stop_reason
-    if job.phase is Phase.RUNNING:
-        return state.admitted(job)
-    if job.phase is Phase.NOMINATED:
-        return reasons.AwaitingRelease(job_ids(awaited_by(state, job)))
-    if job.phase is Phase.GATED:
-        return reason_at_gate(state, job)
-    job_class = state.queue.class_of[job]
-    if state.mig.reasons and (of_layout := state.mig.reasons.get(kind_of(job))):
-        return of_layout
-    if job_class.head is not job and isinstance(job_class.refusal.reason, _TRUE_OF_THE_HEAD_ALONE):
-        return reasons.Behind(job_class.head.id)
-    return job_class.refusal.reason
-
-
-def _with_gpus_free_now(state: State, job: JobInfo, reason: reasons.Reason) -> reasons.Reason:
-    """Leave out the GPUs that others have taken, since that does not get a job tried again."""
-    if not (isinstance(reason, reasons.InsufficientGpus) and reason.free):
-        return reason
-    flavors = state.flavors.of(job)
-    if isinstance(flavors, reasons.Reason):
-        return reason
-    free = max((free_gpus_for(state, flavor) for flavor in flavors), default=0)
-    return replace(reason, free=min(free, reason.free))
-
-
-def _view_job(state: State, job: JobInfo) -> JobView:
-    waiting = job.phase in (Phase.WAITING, Phase.GATED)
-    if waiting:
-        capped = state.quotas.cap_in_the_way(job.team, job.gpus)
-        over_cap = state.wants_protection(job) and capped is not None
-    else:
-        over_cap = state.is_over_cap(job)
-    return JobView(
-        job=job.spec,
-        tier=state.policy.tiers[job.tier].name,
-        phase=job.phase,
-        reason=_with_gpus_free_now(state, job, reason_for(state, job)),
-        quota_class=job.rank.quota_class if job.phase in PLANNED else None,
-        placement=() if waiting else job.whole_placement,
-        gpus=_gpus_of(job),
-        over_cap=over_cap,
-        starving_at=state.starving_at(job) if job.phase is Phase.WAITING else None,
-        idle=idle_status(state, job),
-        external=job.external,
-        waiting_since=job.waiting_since,
-        progress=job.progress,
-        deadline=view_deadline(state, job),
-        is_sweep=job.id in state.gated.sweeps,
-    )
-
-
-def _brief_of(state: State, job: JobInfo) -> JobBrief:
-    since = job.started_at if job.phase in ALLOCATED else job.waiting_since
-    tiers = state.policy.tiers
-    return JobBrief(job.spec, tiers[job.tier].name, job.phase, _gpus_of(job), since, job.external)
-
-
-def _gpus_of(job: JobInfo) -> int:
-    if job.request is job.spec.request and job.request.has_device_request:
-        return sum(task.devices * _size_asked_for(task) for task in job.request.tasks)
-    return job.with_replicas.task.gpus if job.with_replicas else job.gpus
-
-
-def _size_asked_for(task: Task) -> int:
-    """No device can serve this task, so each counts as a whole GPU unless it names a profile."""
-    wish = task.device_request
-    return slice_of("", wish.profile).size if wish and wish.profile else WHOLE
-
-
 def _visible_classes(state: State) -> list[JobClass]:
     """Leave out the jobs that the engine made for itself."""
     return [job_class for job_class in state.queue.classes() if not job_class.head.is_internal]
@@ -424,25 +267,3 @@ def _waiting_for_room(state: State) -> list[JobClass]:
     """Return the waiting jobs, but for those that more GPUs would not help."""
     classes = _visible_classes(state)
     return [each for each in classes if not isinstance(each.refusal.reason, reasons.HELD_BY_POLICY)]
-
-
-def _view_team(team: Team, usage: TeamUsage, held: Amounts) -> TeamView:
-    limits = team.rules.limit.items()
-    return TeamView(
-        name=team.name,
-        parent=team.rules.parent,
-        guarantee=team.guarantee,
-        limit=team.rules.limit,
-        protected_cap=team.rules.protected,
-        used=usage.allocated.get(ALL_MODELS, 0),
-        protected=usage.protected,
-        borrowed=sum(usage.borrowed.present.values()) - usage.protected_unguaranteed,
-        elastic=usage.elastic,
-        over_limit=sum(max(0, usage.allocated.get(model, 0) - limit) for model, limit in limits),
-        cpu=held.get(CPUS, 0),
-        cpu_limit=team.rules.cpu_limit,
-        memory=held.get(MEMORY, 0),
-        memory_limit=team.rules.memory_limit,
-        mig_slices={profile: held.get(MIG_SLICES + profile, 0) for profile in team.rules.mig_limit},
-        mig_limit=dict(team.rules.mig_limit),
-    )

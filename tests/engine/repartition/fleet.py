@@ -10,7 +10,7 @@ from giveway._engine import (
     devices_to_clear,
     mig_drain,
 )
-from giveway._engine.mig_plan import cuts_for
+from giveway._engine.mig_layouts import cuts_for
 from giveway._model import decisions
 from giveway._model.mig import family_of
 from giveway._model.mig_changes import MigChange, MigStep

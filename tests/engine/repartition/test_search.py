@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from giveway._engine.mig_plan import cuts_for
+from giveway._engine.mig_layouts import cuts_for
 from giveway._model.job import QuotaClass
 from giveway._model.mig_changes import MigStep
 from tests.engine.devices import GIB, isolated, profile

@@ -15,15 +15,15 @@ def best_connected(links: Links, free: Sequence[int], count: int) -> tuple[int, 
     def links_among(devices: Iterable[int]) -> list[int]:
         return [links[one][other] for one, other in itertools.combinations(devices, 2)]
 
-    def merit(chosen: tuple[int, ...]) -> tuple[int, int, int]:
+    def score(chosen: tuple[int, ...]) -> tuple[int, int, int]:
         own = links_among(chosen)
         left_over = links_among(device for device in free if device not in chosen)
         # The worst link sets the pace of a ring, so it counts first.
         return min(own, default=0), sum(own), sum(left_over)
 
     if math.comb(len(free), count) <= _MOST_SETS_TRIED:
-        return max(itertools.combinations(free, count), key=merit)
-    return max(_greedy_sets(links, free, count), key=merit)
+        return max(itertools.combinations(free, count), key=score)
+    return max(_greedy_sets(links, free, count), key=score)
 
 
 def _greedy_sets(links: Links, free: Sequence[int], count: int) -> Iterator[tuple[int, ...]]:
@@ -36,6 +36,6 @@ def _greedy_sets(links: Links, free: Sequence[int], count: int) -> Iterator[tupl
                 for device in free
                 if device not in chosen
             }
-            merit = {device: (min(own), sum(own)) for device, own in links_to_chosen.items()}
-            chosen.append(max(merit, key=merit.__getitem__))
+            score = {device: (min(own), sum(own)) for device, own in links_to_chosen.items()}
+            chosen.append(max(score, key=score.__getitem__))
         yield tuple(sorted(chosen))

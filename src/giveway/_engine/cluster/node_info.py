@@ -247,17 +247,17 @@ class NodeInfo:
             return None
         if devices and self.spec.links:
 
-            def merit(device: int) -> tuple[int, bool]:
+            def score(device: int) -> tuple[int, bool]:
                 busy_now = free_sooner is not None and free_sooner.devices[device] < task.share
                 return free.devices[device], busy_now
 
             # Links decide only among devices that are otherwise as good as those picked.
-            picked = set(map(merit, devices))
+            picked = set(map(score, devices))
             if len(picked) == 1 or task.share == WHOLE:
                 as_good = [
                     device
                     for device, model in enumerate(models)
-                    if model in wanted and merit(device) in picked
+                    if model in wanted and score(device) in picked
                 ]
                 devices = best_connected(self.spec.links, as_good, task.devices)
         return Binding(self.spec.name, devices, task)

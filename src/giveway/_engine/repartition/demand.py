@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from giveway._engine.base.job_info import JobInfo
-from giveway._engine.mig_plan import MigCard, MigNeed, MigNode, profiles_for, room_for
+from giveway._engine.mig_layouts import room_for
+from giveway._engine.mig_plan import MigCard, MigNeed, MigNode, profiles_for
 from giveway._engine.queue import JobClass
 from giveway._engine.state import State
 from giveway._model.gpu_models import models_named

@@ -10,12 +10,8 @@ from typing import NamedTuple
 
 from giveway._engine.base.job_info import JobInfo
 from giveway._engine.cluster.node_info import NodeInfo
-from giveway._engine.mig_plan import (
-    MigCard,
-    MigNode,
-    MigStrategy,
-    layout_around,
-)
+from giveway._engine.mig_layouts import layout_around
+from giveway._engine.mig_plan import MigCard, MigNode, MigStrategy
 from giveway._engine.repartition.demand import Demand, Target, Want
 from giveway._engine.repartition.leaving import jobs_on, may_all_leave
 from giveway._engine.rules.order import Attempt
@@ -243,12 +239,12 @@ class OfferSearch:
         }
         cards = self._node.cards
 
-        def reluctance(number: int) -> tuple[int, ...]:
+        def cost(number: int) -> tuple[int, ...]:
             first = useful[number][0]
             return _gpus_stopped(first), cards[number].slices is None, -first.gain
 
         chosen: dict[int, _Option] = {}
-        order = sorted(useful, key=reluctance)
+        order = sorted(useful, key=cost)
         for number in order:
             if _gain_of(chosen) < most and not useful[number][0].victims:
                 chosen[number] = useful[number][0]

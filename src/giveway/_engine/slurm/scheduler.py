@@ -76,7 +76,7 @@ class SlurmScheduler:
             self._apply(event)
             has_events = True
             self._last_event = now
-        # What falls due does not rouse the main scheduler, and so waits for the next pass.
+        # What falls due does not wake the main scheduler, and so waits for the next pass.
         has_changed = self._apply_timers() | self._queue.update(now)
         if has_events:
             self._start_in_order()
