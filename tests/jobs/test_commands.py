@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from giveway import jobs
-from giveway._cli.commands.jobs import run
 from giveway._cli.main import parser_of
+from giveway._cli.options import job_spec
 from giveway.jobs._options import CommandOptions, spec_of
 from tests.drivers.local.harness import until
 from tests.jobs.support import call_folders, states
@@ -141,7 +141,7 @@ def test_a_server_is_started_and_warnings_are_printed(here, start_script):
 def test_options_mean_what_those_of_run_do(options, flags):
     arguments = parser_of("run").parse_args([*flags.split(), "true"])
 
-    assert _plain(spec_of(["true"], options)) == _plain(run._spec_of(arguments))
+    assert _plain(spec_of(["true"], options)) == _plain(job_spec.spec_of(arguments))
 
 
 def _plain(spec):
