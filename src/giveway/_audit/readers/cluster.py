@@ -17,6 +17,7 @@ from giveway._audit.fleet import (
     is_snapshot,
 )
 from giveway._audit.readers.claims import ClusterClaims, allocations_of
+from giveway._audit.readers.cluster_doubts import ClusterDoubts
 from giveway._audit.readers.cluster_objects import ClusterObjects
 from giveway._audit.readers.nodes import read_nodes
 from giveway._audit.readers.pods import PodDescription, describe_pod, not_running_reason
@@ -25,17 +26,12 @@ from giveway._audit.readers.telemetry_doubts import doubts_about_telemetry
 from giveway._kube.client.informer import Lister
 from giveway._kube.objects.batch import JOBS_WITH_TEMPLATES, JobWithTemplate
 from giveway._kube.objects.core import Pod
-from giveway._kube.objects.dra import RESOURCE_CLAIMS
 from giveway._kube.objects.kinds import NODES, PODS
-from giveway._kube.objects.kueue import CLUSTER_QUEUES, GROUP, QUEUE_NAME_LABEL
+from giveway._kube.objects.kueue import GROUP, QUEUE_NAME_LABEL
 from giveway._kube.objects.meta import ObjectMeta
-from giveway._kube.objects.quotas import RESOURCE_QUOTAS
 from giveway._kube.translate.attributes import default_attributes
 from giveway._kube.translate.cards import (
-    card_count,
     cards_in,
-    doubts_about_cards,
-    is_under_hami,
     share_under_hami,
 )
 from giveway._kube.translate.constraints import constraints_of
@@ -44,10 +40,8 @@ from giveway._kube.translate.dra.holdings import claim_names_of
 from giveway._kube.translate.resources import gpus_in, requests_of, task_of
 from giveway._kube.translate.workloads.gang_keys import GANG
 from giveway._model.constraints import Constraints
-from giveway._model.doubts import Doubt, DoubtKind, Figure
 from giveway._model.resources import UNPARTITIONED, WHOLE, Task
 from giveway._policy.schema import Policy
-from giveway._protocol.units import count_of
 from giveway._sources.telemetry.attribution import (
     Attribution,
     PodDevices,
@@ -57,7 +51,6 @@ from giveway._sources.telemetry.attribution import (
 from giveway._sources.telemetry.series import Telemetry
 
 _MAX_PODS_PER_JOB = 10_000
-_QUOTA_KINDS = (RESOURCE_QUOTAS, CLUSTER_QUEUES, JOBS_WITH_TEMPLATES)
 _BLOCKED_BY_KUEUE = "its queue in Kueue"
 
 
@@ -107,10 +100,11 @@ class _ClusterReader:
         running += self._claims_without_pods(attribution)
         pending += self._jobs_without_pods()
 
+        doubts = ClusterDoubts(self._objects, self._pods, self._nodes, self._claims)
         # Count on no GPU of a node where pods hold an unknown number of them.
-        for name in self._nodes_with_unlisted_claims() & self._nodes.keys():
+        for name in doubts.nodes_with_unlisted_claims() & self._nodes.keys():
             self._nodes[name].is_down = True
-        self._notes += self._notes_on_missing_objects()
+        self._notes += doubts.notes_on_missing_objects()
         if telemetry:
             self._notes += telemetry.all_warnings()
         self._notes += attribution.warnings()
@@ -125,9 +119,7 @@ class _ClusterReader:
             quotas=quotas_of(self._objects, self._policy, running),
             notes=self._notes,
             doubts=[
-                *self._doubts(),
-                *self._doubts_about_claims(pending),
-                *self._doubts_about_sharing(attribution, pending),
+                *doubts.find(attribution, self._holders_of_whole_gpus, pending),
                 *doubts_about_telemetry(telemetry),
             ],
         )
@@ -337,82 +329,6 @@ class _ClusterReader:
                 is_gang=is_in_kueue or declares_gang,  # Kueue admits a Job whole.
                 by_claim=self._waits_by_claim(pod),
             )
-
-    def _nodes_with_unlisted_claims(self) -> set[str]:
-        if self._objects.has_listed(RESOURCE_CLAIMS):
-            return set()
-        return {
-            pod.spec.node_name
-            for pod in self._pods
-            if pod.spec.resource_claims or claim_names_of(pod)
-        }
-
-    def _notes_on_missing_objects(self) -> Iterator[str]:
-        objects = self._objects
-        if objects.denied:
-            yield f"you may not list {', '.join(objects.denied)}."
-        has_quotas = objects.has_listed(RESOURCE_QUOTAS) or objects.has_listed(CLUSTER_QUEUES)
-        if objects.has_listed(PODS) and not has_quotas and not objects.denied:
-            yield "no quota is listed. To find idle quota, save resourcequotas and jobs too."
-
-    def _doubts(self) -> Iterator[Doubt]:
-        objects = self._objects
-        yield from doubts_about_cards(node.node for node in self._nodes.values())
-        if not objects.has_listed(PODS):
-            yield _unlisted(
-                "No pod is listed, so every GPU looks free. Save the pods too, with -A."
-            )
-        if self._nodes_with_unlisted_claims():
-            yield _unlisted("Some pods have DRA claims, which are not listed. Add resourceclaims.")
-        nodes_in_use = {pod.spec.node_name for pod in self._pods if gpus_in(requests_of(pod))}
-        if unlisted := [name for name in nodes_in_use if name and name not in self._nodes]:
-            nodes = count_of(len(unlisted), "unlisted node")
-            yield _unlisted(f"The GPU pods on {nodes} are left out. Save all of the nodes.")
-        unoffered = [
-            node.metadata.name
-            for node in objects.all(NODES)
-            if card_count(node) and not self._nodes[node.metadata.name].device_sizes
-        ]
-        if unoffered:
-            yield _unlisted(
-                f"The cards of {count_of(len(unoffered), 'node')}, such as {unoffered[0]}, are "
-                f"left out, since they are not offered as {NVIDIA_GPU}. Check the device plugin."
-            )
-        if denied := [str(kind) for kind in _QUOTA_KINDS if str(kind) in objects.denied]:
-            text = f"Idle quota may be missed. Ask for the right to list {', '.join(denied)}."
-            yield Doubt(DoubtKind.UNLISTED, [Figure.WASTE], text)
-
-    def _doubts_about_claims(self, pending: list[PendingJob]) -> Iterator[Doubt]:
-        if self._claims.has_unlisted_gpus():
-            yield _unlisted(
-                "Some DRA claims have GPUs that no slice lists. Check the DRA driver, "
-                "or if the cluster was saved, add resourceslices."
-            )
-        if untried := [job.id for job in pending if not job.tasks]:
-            text = (
-                f"For {count_of(len(untried), 'waiting job')}, such as {untried[0]}, only a "
-                "scheduler can tell which GPUs its claims would take, so room may be missed."
-            )
-            yield Doubt(DoubtKind.UNMEASURED, [Figure.WASTE], text)
-
-    def _doubts_about_sharing(
-        self, attribution: Attribution, pending: list[PendingJob]
-    ) -> Iterator[Doubt]:
-        holders = self._holders_of_whole_gpus
-        if shared := [name for name in holders if attribution.shows_sharing(holders[name])]:
-            text = (
-                f"Telemetry shows pods that share a card on {count_of(len(shared), 'node')}, such "
-                f"as {shared[0]}, whose GPUs are offered as whole. So nothing is priced. The label "
-                f"{NVIDIA_GPU}.count on each such node would tell how many cards it has."
-            )
-            yield Doubt(DoubtKind.CARDS_UNKNOWN, [Figure.COST, Figure.SAVING], text)
-        if pending and any(map(is_under_hami, self._objects.all(NODES))):
-            text = "Waiting pods are not tried on HAMi's nodes, so room there may be missed."
-            yield Doubt(DoubtKind.UNMEASURED, [Figure.WASTE], text)
-
-
-def _unlisted(text: str) -> Doubt:
-    return Doubt(DoubtKind.UNLISTED, [Figure.HELD, Figure.WASTE], text)
 
 
 def _allocation_of(task: Task, bound: Task, node: FleetNode) -> Allocation:
