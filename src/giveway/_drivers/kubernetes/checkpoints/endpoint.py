@@ -105,7 +105,7 @@ class CheckpointEndpoint:
         """Note that a pod watches for notice, and will report its checkpoints."""
         driver, info = await self._authenticate(request)
         if not info.bound_record.has_reported:
-            driver.update_records([info], has_reported=True)
+            driver.recorder.update_records([info], has_reported=True)
         return web.Response(status=204)
 
     async def _saved(self, request: web.Request) -> web.Response:

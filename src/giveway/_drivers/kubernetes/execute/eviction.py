@@ -162,7 +162,7 @@ class Evictor:
             message = f"It keeps running, because it cannot be evicted: {refusal}"
             self._writer.event(info.pod, "NoticeWithdrawn", message)
         log.warning("pod %s cannot be evicted, and keeps running: %s", pods[0].pod.id, refusal)
-        self._driver.cancel_eviction(pods)
+        self._driver.recorder.cancel_eviction(pods)
 
     async def _evict_each(
         self, pods: Sequence[PodInfo], reason: StopReason

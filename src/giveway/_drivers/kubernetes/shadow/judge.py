@@ -192,12 +192,14 @@ class Judge:
         gone_at = min(notice.deadline, earlier.gone_at) if earlier else notice.deadline
         if isinstance(reason, Preempted | Cleared | Reclaimed):
             # The victim will never really go, so it gets a grace that does not end.
-            driver.update_records(desired.pods, stopping=Stopping(reason, now + LONGEST_DURATION))
+            driver.recorder.update_records(
+                desired.pods, stopping=Stopping(reason, now + LONGEST_DURATION)
+            )
         else:
             # The job runs on, and must not reach its time limit again at every step.
-            driver.cancel_eviction(desired.pods)
+            driver.recorder.cancel_eviction(desired.pods)
             unlimited = replace(desired.attributes, time_limit=None)
-            driver.update_records(desired.pods, attributes=unlimited)
+            driver.recorder.update_records(desired.pods, attributes=unlimited)
         if isinstance(reason, Preempted | Cleared | Reclaimed | TimeLimitReached):
             self._victims[notice.job_id] = _Victim(reason, desired.pods, gone_at)
         if isinstance(reason, Reclaimed):
@@ -273,7 +275,7 @@ class Judge:
                 is_needed = view.idle is not None or isinstance(victim.reason, TimeLimitReached)
             if not is_needed:
                 del self._victims[job_id]
-                self._driver.cancel_eviction(victim.pods)
+                self._driver.recorder.cancel_eviction(victim.pods)
 
     # The verdicts.
 

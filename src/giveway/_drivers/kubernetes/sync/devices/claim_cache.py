@@ -226,7 +226,7 @@ class ClaimCache:
 
     def _review(self, claim: ClaimInfo, policy: Policy, now: float, review: Review) -> None:
         if self._is_shadow:
-            self._end_pretence(claim)
+            self._drop_shadow_assumptions(claim)
         if claim.is_outdated:
             node_before, devices_before = claim.node, claim.devices
             self._read_devices(claim)
@@ -271,8 +271,8 @@ class ClaimCache:
         if not (is_allocated or claim.users):
             del self.by_name[claim.namespace, claim.name]
 
-    def _end_pretence(self, claim: ClaimInfo) -> None:
-        """In shadow mode, a start is pretended until its pod is really bound or has gone."""
+    def _drop_shadow_assumptions(self, claim: ClaimInfo) -> None:
+        """In shadow mode, a start is assumed until its pod is really bound or has gone."""
         for plan, assumption in list(claim.assumptions.items()):
             if not (assumption.pod.assumed_node and assumption.pod.is_live):
                 del claim.assumptions[plan]
