@@ -18,10 +18,11 @@ JOB = {"SLURM_JOB_ID": "7", "SLURM_CLUSTER_NAME": "lab", notice.VARIABLE: "1"}
 BATCH = JOB | {"ENVIRONMENT": "BATCH", "SLURM_SUBMIT_DIR": "/home/ada"}
 
 
-def test_the_manual_gives_the_options_that_giveway_submits_with():
+def test_the_manual_gives_the_options_that_get_a_job_notice():
     page = (ROOT / "docs/slurm/checkpoints.md").read_text()
 
-    assert "".join(f"#SBATCH {option}\n" for option in notice.sbatch_options()) in page
+    signal = f"--signal={notice.SIGNAL}@{notice.SECONDS_BEFORE_LIMIT}"
+    assert f"#SBATCH {signal}\n#SBATCH --requeue\n#SBATCH --open-mode=append\n" in page
     assert f"export {notice.VARIABLE}=1\n" in page
 
 

@@ -33,12 +33,6 @@ class Config:
         return tuple(map(int, re.findall("[0-9]+", self.get("SLURM_VERSION"))[:3]))
 
     @property
-    def kill_wait(self) -> float:
-        """Return the seconds between the SIGTERM and the SIGKILL that end a job."""
-        seconds = self.get("KillWait").partition(" ")[0]
-        return float(seconds) if seconds.isdecimal() else 30
-
-    @property
     def has_accounting(self) -> bool:
         return self.get("AccountingStorageType").endswith("slurmdbd")
 

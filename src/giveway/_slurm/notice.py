@@ -34,15 +34,6 @@ Without it the job dies of SIGTERM, and before 24.05 a job that ends in its grac
 """
 
 
-def sbatch_options(seconds_before_limit: float = SECONDS_BEFORE_LIMIT) -> list[str]:
-    """Return the options with which a job gets notice, may be requeued, and keeps its output.
-
-    With 0 seconds it gets notice of a preemption, and none of its time limit.
-    """
-    seconds = min(round(seconds_before_limit), MAX_SECONDS_BEFORE_LIMIT)
-    return [f"--signal={SIGNAL}@{seconds}", "--requeue", "--open-mode=append"]
-
-
 def notice_command(job_id: str) -> list[str]:
     """Return the command that gives a running job notice. An array's task is named as `7_2`.
 

@@ -15,8 +15,6 @@ from giveway._kube.objects.meta import ApiStruct, Object, ObjectMeta
 from giveway._kube.objects.quantity import Quantity, ResourceList
 
 FINALIZER = "resource.kubernetes.io/delete-protection"
-POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
-"""In this annotation, a claim that was made from a template has the name that its pod calls it."""
 EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 """This annotation marks a claim that a scheduler has made for a pod's extended resources."""
 MOST_DEVICES_PER_CLAIM = 32

@@ -44,6 +44,7 @@ from giveway._kube.translate.keys import PREFIX
 from giveway._kube.translate.suspension import ADMITTED_BY_KUEUE
 from giveway._protocol.dates import show_moment
 from giveway._protocol.errors import UserError
+from giveway._protocol.repeats import nothing_to_repeat
 from giveway._protocol.status import RepeatStatus
 
 _NAMED_CHECKPOINT_DIR = f"{PREFIX}named-checkpoint-dir"
@@ -109,14 +110,11 @@ class Repetition:
         state = Reports().of(target)["state"]
         if works or self._only_failed or state == "waiting":
             return works
-        if state not in LIVE:
-            raise UserError(f"job {target.id} is done. To repeat it: giveway rerun {target.id}")
-        if target.is_group:
-            unfinished = " unfinished" if self._from_checkpoint else ""
-            raise UserError(f"no task of {target.id} has ended{unfinished} so far.")
-        raise UserError(
-            f"job {target.id} has not ended. To stop it and queue it again: "
-            f"giveway requeue {target.id}"
+        raise nothing_to_repeat(
+            target.id,
+            has_ended=state not in LIVE,
+            is_group=target.is_group,
+            is_resume=self._from_checkpoint,
         )
 
     async def _check_dependencies(self, job_id: str, work: WorkloadWithPods) -> None:

@@ -24,6 +24,7 @@ from giveway._model.reasons import DependencyFailed, Repeated
 from giveway._policy.admission import tier_for, time_limit_for
 from giveway._protocol.dates import show_moment
 from giveway._protocol.errors import NOT_ALLOWED, TRY_AGAIN, UserError
+from giveway._protocol.repeats import nothing_to_repeat
 from giveway._protocol.status import RepeatStatus
 from giveway._protocol.task_numbers import TaskNumbers
 from giveway._store.records import JobRecord, JobState
@@ -88,14 +89,11 @@ class Repetition:
         chosen = target.in_states(states)
         if chosen or request.only_failed or target.state is JobState.WAITING:
             return chosen
-        if target.has_ended:
-            raise UserError(f"job {target.id} is done. To repeat it: giveway rerun {target.id}")
-        if target.group:
-            unfinished = " unfinished" if request.from_checkpoint else ""
-            raise UserError(f"no task of {target.id} has ended{unfinished} so far.")
-        raise UserError(
-            f"job {target.id} has not ended. To stop it and queue it again: "
-            f"giveway requeue {target.id}"
+        raise nothing_to_repeat(
+            target.id,
+            has_ended=target.has_ended,
+            is_group=bool(target.group),
+            is_resume=request.from_checkpoint,
         )
 
     def _records_to_reopen(self, chosen: Target) -> list[JobRecord]:
