@@ -1,22 +1,42 @@
-"""What a release stores: how `keep` makes each kind, and how the tests read it back."""
+"""These are the types of a release's stored records, and helpers to fill and compare them."""
 
 import json
+import typing
 
 import msgspec
 from msgspec import inspect
 
+from giveway._drivers.local.mig.records import MigRecords
+from giveway._drivers.local.runs.hooks import Call
+from giveway._drivers.local.state.drains import Drains
+from giveway._drivers.slurm.state import Stored
 from giveway._kube.stored.binding_record import Signer, StoredBindingRecord
+from giveway._kube.stored.ending import Ending
+from giveway._kube.stored.mig_record import MigRecord
 from giveway._kube.stored.restart_record import StoredRestartRecord
+from giveway._kube.stored.status import StartEstimates
+from giveway._kube.stored.suspension_mark import SuspensionMark
 from giveway._model.events import PersistentState
 from giveway._model.job import Job
-from tests.released.surface import REASONS
+from giveway._model.reasons import AnyReason
+from giveway._store.records import WholeJob
 
+REASONS = {kind.__struct_config__.tag: kind for kind in typing.get_args(AnyReason)}
 SEALER, POD = Signer(b"the key of the tests", 0), "a-pods-uid"
 RECORDS = {
     "job": Job,
     "pod": StoredBindingRecord,
     "past": StoredRestartRecord,
     "memory": PersistentState,
+    "final record": WholeJob,
+    "drains": Drains,
+    "hook's ticket": Call,
+    "machine's MIG layouts": MigRecords,
+    "node's MIG change": MigRecord,
+    "ending": Ending,
+    "suspension": SuspensionMark,
+    "start estimates": StartEstimates,
+    "Slurm server's state": Stored,
 } | {f"reason {tag}": kind for tag, kind in REASONS.items()}
 _PLAIN = {inspect.BoolType: True, inspect.IntType: 7, inspect.FloatType: 7.5, inspect.StrType: "x"}
 
@@ -34,6 +54,12 @@ def _filled(about):
             return list(fields.values()) if about.array_like else tag | fields
         case inspect.NamedTupleType():
             return [_filled(each.type) for each in about.fields]
+        case inspect.TypedDictType():
+            return {each.encode_name: _filled(each.type) for each in about.fields}
+        case inspect.LiteralType():
+            return about.values[-1]
+        case inspect.AnyType():
+            return "x"
         case inspect.UnionType():
             return _filled(about.types[0])
         case inspect.EnumType():
@@ -47,30 +73,45 @@ def _filled(about):
     return _PLAIN[type(about)]
 
 
+def shape_of(kind):
+    """Yield the path of each field of a type, and the path and value of each of its choices."""
+    return _shape(inspect.type_info(kind), "")
+
+
+def _shape(about, path):
+    match about:
+        case inspect.StructType() if about.cls in REASONS.values() and path:
+            return  # Each reason is a record of its own.
+        case inspect.StructType() | inspect.TypedDictType() | inspect.NamedTupleType():
+            for each in about.fields:
+                yield (inner := f"{path}.{each.encode_name}")
+                yield from _shape(each.type, inner)
+        case inspect.UnionType():
+            for each in about.types:
+                yield from _shape(each, path)
+        case inspect.EnumType():
+            yield from (f"{path} = {each.value}" for each in about.cls)
+        case inspect.LiteralType():
+            yield from (f"{path} = {each}" for each in about.values)
+        case inspect.DictType():
+            yield from _shape(about.value_type, f"{path}.*")
+        case inspect.CollectionType():
+            yield from _shape(about.item_type, f"{path}[]")
+
+
 def as_json(value):
     return json.loads(msgspec.json.encode(value))
 
 
-def answers(machine, jobs):
-    """What users can read of a state folder."""
-
-    def told(job):
-        story = json.loads(machine.giveway("why", job, "--json").stdout)
-        return {"why": _lasting(story), "logs": machine.giveway("logs", job).stdout}
-
-    return {job: told(job) for job in jobs}
-
-
-def statement(machine):
-    words = ("report", "--json", "--since=2020-01", "--until=2100-01", "--by=team,tier")
-    return json.loads(machine.giveway(*words).stdout)["lines"]
-
-
-def _lasting(tree):
+def lasting(tree):
     """Without wording, and what changes by itself."""
+    return without(tree, "now", "text")
+
+
+def without(tree, *keys):
     if isinstance(tree, dict):
-        return {key: _lasting(inner) for key, inner in tree.items() if key not in ("now", "text")}
-    return list(map(_lasting, tree)) if isinstance(tree, list) else tree
+        return {key: without(inner, *keys) for key, inner in tree.items() if key not in keys}
+    return [without(inner, *keys) for inner in tree] if isinstance(tree, list) else tree
 
 
 def cut_to(old, new):
@@ -80,13 +121,3 @@ def cut_to(old, new):
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return list(map(cut_to, old, new))
     return new
-
-
-def small_training(folder):
-    import torch
-
-    from giveway.checkpoint.pytorch import Training
-
-    model = torch.nn.Linear(2, 1)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    return Training({"model": model, "optimizer": optimizer}, folder=folder), model, optimizer

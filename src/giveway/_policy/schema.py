@@ -291,7 +291,7 @@ class MigRules(Struct, frozen=True, kw_only=True):
     """Whether jobs that the waiting one outranks are stopped for it. If not, cards must be idle."""
     at_once: Count = 1
     """The most nodes that it changes at a time."""
-    deadline: PositiveDuration = 900
+    timeout: PositiveDuration = 900
     """How long making a layout may take, and how long going back may."""
     config_delay: Duration = 120
     """Kubernetes: how long a change to its ConfigMap may take to reach mig-manager."""

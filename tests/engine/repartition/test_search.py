@@ -62,7 +62,7 @@ def random_fleet(draw):
         [draw.choice(layouts)] * cards if strategy == "single" else draw.choices(layouts, k=cards)
         for _ in range(draw.randint(1, 3) if strategy else 1)
     ]
-    fleet = WatchedFleet(*nodes, strategy=strategy, after="2m", keep_for="10m", deadline="3m")
+    fleet = WatchedFleet(*nodes, strategy=strategy, after="2m", keep_for="10m", timeout="3m")
     fleet.policy(preemption={"max_overtake": "30m", "patience": "10m"})
     return fleet.guarantee(g=1).team("b", limit=2)
 

@@ -106,7 +106,7 @@ idle:
 outside: {ignore_below: 2G, compute_only: true}
 mig:
   {automatic: true, nodes: [n1], cards: [0], after: 1m, keep_for: 1m, preempt: false, at_once: 2,
-   deadline: 1m, config_delay: 1m}
+   timeout: 1m, config_delay: 1m}
 retention: {output: 1M, jobs: 1d, decisions: 1d, ledger: 40d}
 prices: {default: 3}
 currency: EUR

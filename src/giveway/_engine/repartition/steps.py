@@ -44,17 +44,17 @@ def mig_drain(change: MigChange, devices: Iterable[int]) -> dict[str, CalendarEn
 def advance(state: State, change: MigChange, node: MigNode | None, is_wanted: bool) -> MigChange:
     """Return a record after the step that is due, if one is."""
     date = state.now + state.calendar.date_ahead
-    deadline = state.policy.mig.deadline
-    if change.step is MigStep.PLANNED and date >= change.planned_at + deadline:
-        return change.called_off(date, f"it was not begun within {show_duration(deadline)}")
+    timeout = state.policy.mig.timeout
+    if change.step is MigStep.PLANNED and date >= change.planned_at + timeout:
+        return change.called_off(date, f"it was not begun within {show_duration(timeout)}")
     if change.step in (MigStep.PLANNED, MigStep.CLEARING):
         if node is None or node.name not in state.cluster.nodes:
             return change.called_off(date, "its cards are no longer there")
         if problem := _why_pointless(state, change, node, is_wanted):
             return change.called_off(date, problem)
         return _clear(state, change, node, date)
-    if change.step in (MigStep.CUTTING, MigStep.REVERTING) and date >= change.step_at + deadline:
-        return change.after_attempt(date, f"it was not done within {show_duration(deadline)}")
+    if change.step in (MigStep.CUTTING, MigStep.REVERTING) and date >= change.step_at + timeout:
+        return change.after_attempt(date, f"it was not done within {show_duration(timeout)}")
     return change
 
 
@@ -98,7 +98,7 @@ def _clear(state: State, change: MigChange, node: MigNode, date: float) -> MigCh
         )
         is_drained = not devices or any(period.name == change.name for period in begun)
         return replace(change, step=MigStep.CUTTING, step_at=date) if is_drained else change
-    longest = longest_time_to_clear(state.policy.preemption) + state.policy.mig.deadline
+    longest = longest_time_to_clear(state.policy.preemption) + state.policy.mig.timeout
     if date >= change.step_at + longest:
         late = name_jobs(job_ids(jobs))
         return change.called_off(date, f"{late} had not left after {show_duration(longest)}")

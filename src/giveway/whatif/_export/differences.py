@@ -16,9 +16,9 @@ from giveway._policy.schema import Policy, Tier
 class Kind(StrEnum):
     """This says how a key fares on Slurm, if it does not mean the same there."""
 
-    LOST = "not_expressed"
+    LOST = "not-expressed"
     APPROXIMATE = "approximated"
-    SERVED = "kept_by_serve"
+    SERVED = "kept-by-serve"
 
 
 class Difference(NamedTuple):
@@ -120,7 +120,7 @@ LOST = {
     ],
     "Users see only the reservation's name.": ["reservations.*.reason"],
     "Slurm does not change MIG layouts.": _under(
-        "mig", "automatic nodes cards after keep_for preempt at_once deadline config_delay"
+        "mig", "automatic nodes cards after keep_for preempt at_once timeout config_delay"
     ),
     "It is for Kubernetes.": [
         *_under("tiers.*", "serve_past_cap overrides_budgets min_priority"),

@@ -186,7 +186,7 @@ def test_a_stuck_mig_manager_leaves_the_node_drained_until_it_is_restarted(clust
     assert apply(cluster, "--want=3g.40gb").returncode == 0
     made = list(manager.cards)
     manager.mishaps = ["stick"]
-    cluster.set_policy(mig={"deadline": "5s", "config_delay": 0}).restart(FLAG)
+    cluster.set_policy(mig={"timeout": "5s", "config_delay": 0}).restart(FLAG)
 
     done = apply(cluster, "--whole")
 

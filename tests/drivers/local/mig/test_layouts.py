@@ -262,7 +262,7 @@ def test_a_kill_on_the_way_back_and_then_a_reboot(machine, set_cards, serve, car
 @pytest.mark.slow
 def test_the_deadline_holds_while_nvml_hangs(machine, set_cards, serve, card):
     set_cards(f"1 ok 0 {H100} hang_at=3", f"2 ok 0 {H100}")
-    serve(f"{QUICK}mig: {{deadline: 10s}}")
+    serve(f"{QUICK}mig: {{timeout: 10s}}")
     ask_for(machine, None, HALVES)
     eventually(lambda: len(card.calls) == 3)
 
