@@ -52,12 +52,11 @@ class Search:
 
     def _race(self, changes: Sequence[Change]) -> Race:
         race = Race(self.best, changes, self._replays.scores)
+        rivals = (START, self.best)
         while step := next(steps := race.next_steps(self._is_hurried(race)), None):
             candidate, variant = step
-            ahead = ((each, later) for one, later in steps for each in (START, self.best, one))
-            if not self._replays.run(
-                [START, self.best, candidate], [variant], self._is_late, ahead
-            ):
+            ahead = ((each, later) for one, later in steps for each in (*rivals, one))
+            if not self._replays.run([*rivals, candidate], [variant], self._is_late, ahead):
                 break
             race.record(candidate)
         self.tried += race.standings
