@@ -3,11 +3,14 @@
 import json
 import shutil
 
+import msgspec
+from msgspec.structs import replace
+
 from giveway._model.use import Stretch
 from giveway._store.ledger import rows, writing
 from giveway._store.ledger.connection import Ledger
 from tests.released import folders
-from tests.released.stored import lasting, without
+from tests.released.stored import filled, lasting, without
 from tests.service.shadow_ledgers import HOUR, NOON, a_day
 from tests.support import eventually, free_port
 
@@ -89,7 +92,8 @@ def _a_clusters_ledger(path):
     """Write, as a scheduler would, what one machine with virtual GPUs does not record."""
     a_day(path)
     whose = {"job": "lab/serve", "team": "lab", "user": "ann", "tier": "critical"}
-    run = rows.Run(
+    run = replace(
+        msgspec.convert(filled(rows.Run), rows.Run),  # So a new column has a value too.
         **whose,
         key="a-pods-uid",
         kin="a-jobs-uid",
@@ -105,6 +109,12 @@ def _a_clusters_ledger(path):
         serving=True,
         gpu_memory=20480,
         sweep_label="rates",
+        sweep=None,
+        name="serve",
+        time_limit=2 * HOUR,
+        deadline=NOON + 3 * HOUR,
+        escalate_to="critical",
+        cards=[0, 1],
     )
     end, half = NOON + HOUR, HOUR / 2
     stretches = (Stretch(NOON, NOON + half, 90), Stretch(NOON + half, end, 0))
