@@ -71,6 +71,7 @@ class Engine(Views):
             idle.evaluate(state, measured)
             if state.changes.freed:
                 self._cycle.run()
+        state.shown_reasons.clear()
         decisions = state.decisions
         state.decisions = []
         return decisions

@@ -1,9 +1,8 @@
 """This module describes one job to drivers: how it stands, and why."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from giveway._engine.admission.explanations import free_gpus_for
+from giveway._engine.admission.explanations import reason_as_of_now
 from giveway._engine.base.job_info import (
     ALLOCATED,
     PLANNED,
@@ -16,6 +15,7 @@ from giveway._engine.calendar_views import view_deadline
 from giveway._engine.lifecycle.gates import reason_at_gate
 from giveway._engine.lifecycle.idle import idle_status
 from giveway._engine.lifecycle.nominations import awaited_by
+from giveway._engine.queue import JobClass
 from giveway._engine.state import State
 from giveway._model import reasons
 from giveway._model.calendar import DeadlineView
@@ -90,15 +90,19 @@ def reason_for(state: State, job: JobInfo) -> reasons.Reason:
     return job_class.refusal.reason
 
 
-def _with_gpus_free_now(state: State, job: JobInfo, reason: reasons.Reason) -> reasons.Reason:
-    """Leave out the GPUs that others have taken, since that does not get a job tried again."""
-    if not (isinstance(reason, reasons.InsufficientGpus) and reason.free):
+def _shown_reason(state: State, job: JobInfo) -> reasons.Reason:
+    reason = reason_for(state, job)
+    job_class = state.queue.class_of.get(job)
+    if job_class is None or reason is not job_class.refusal.reason:
         return reason
-    flavors = state.flavors.of(job)
-    if isinstance(flavors, reasons.Reason):
-        return reason
-    free = max((free_gpus_for(state, flavor) for flavor in flavors), default=0)
-    return replace(reason, free=min(free, reason.free))
+    return reason_of_class(state, job_class)
+
+
+def reason_of_class(state: State, job_class: JobClass) -> reasons.Reason:
+    """Return why a class waits now. That is worked out once between two cycles."""
+    if job_class not in state.shown_reasons:
+        state.shown_reasons[job_class] = reason_as_of_now(state, job_class)
+    return state.shown_reasons[job_class]
 
 
 def view_job(state: State, job: JobInfo) -> JobView:
@@ -112,7 +116,7 @@ def view_job(state: State, job: JobInfo) -> JobView:
         job=job.spec,
         tier=state.policy.tiers[job.tier].name,
         phase=job.phase,
-        reason=_with_gpus_free_now(state, job, reason_for(state, job)),
+        reason=_shown_reason(state, job),
         quota_class=job.rank.quota_class if job.phase in PLANNED else None,
         placement=() if waiting else job.whole_placement,
         gpus=_gpus_of(job),

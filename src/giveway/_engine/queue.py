@@ -21,7 +21,7 @@ from giveway._engine.base.limit import Limit
 from giveway._engine.base.rank import BEST_RANK, Rank
 from giveway._engine.base.team import Team
 from giveway._engine.base.timers import Timers, earliest
-from giveway._model.reasons import AwaitingTurn, BehindDeadline
+from giveway._model.reasons import AwaitingTurn, BehindDeadline, Reason
 from giveway._model.resources import Request
 from giveway._policy.schema import Preemption
 
@@ -51,6 +51,8 @@ class JobClass:
     """When it last stopped being a borrower."""
     failures = 0
     backoff_until = -math.inf
+    explained_again: tuple[Refusal, Reason] | None = None
+    """A refusal whose reason had ceased to be true, and what has been shown in its place."""
 
     def __init__(self, team_queue: TeamQueue, signature: Hashable, first: JobInfo) -> None:
         self.team_queue = team_queue

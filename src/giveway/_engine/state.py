@@ -37,14 +37,14 @@ from giveway._engine.cluster.cluster import Cluster
 from giveway._engine.placement.flavors import Flavor, Flavors
 from giveway._engine.placement.limits import Limits
 from giveway._engine.placement.packing import Packing
-from giveway._engine.queue import Queue
+from giveway._engine.queue import JobClass, Queue
 from giveway._engine.quota.quotas import Quotas
 from giveway._engine.quota.spend_limits import SpendLimits
 from giveway._model.decisions import Decision
 from giveway._model.events import Demand, Event, Hours
 from giveway._model.job import Job
 from giveway._model.progress import JobProgress
-from giveway._model.reasons import Admitted
+from giveway._model.reasons import Admitted, Reason
 from giveway._model.resources import ALL_MODELS, Amounts, Node, Placement, Task
 from giveway._policy.admission import tier_at_or_below
 from giveway._policy.schema import Policy
@@ -126,6 +126,8 @@ class State:
         """Nominated jobs for which this cycle gave notice. Nobody may take their place in it."""
         self.unannounced: dict[JobInfo, None] = {}
         """Jobs that may wait for another reason than the driver was last told."""
+        self.shown_reasons: dict[JobClass, Reason] = {}
+        """The classes' reasons that views have brought up to date since the last cycle."""
 
         # For the report of an endless cycle.
         self.recent_events: deque[Event] = deque(maxlen=_HISTORY_KEPT)

@@ -18,7 +18,7 @@ from giveway._engine.base.job_info import (
 from giveway._engine.base.limit import Limit
 from giveway._engine.base.team import Team
 from giveway._engine.calendar_views import periods_outlasted, view_bookings
-from giveway._engine.job_views import JobBrief, JobView, brief_of, view_job
+from giveway._engine.job_views import JobBrief, JobView, brief_of, reason_of_class, view_job
 from giveway._engine.lifecycle.idle import next_step_at
 from giveway._engine.queue import JobClass
 from giveway._engine.quota.spend_limits import spend_limits_used
@@ -265,5 +265,9 @@ def _visible_classes(state: State) -> list[JobClass]:
 
 def _waiting_for_room(state: State) -> list[JobClass]:
     """Return the waiting jobs, but for those that more GPUs would not help."""
-    classes = _visible_classes(state)
-    return [each for each in classes if not isinstance(each.refusal.reason, reasons.HELD_BY_POLICY)]
+
+    def is_held(job_class: JobClass) -> bool:
+        was_held = isinstance(job_class.refusal.reason, reasons.HELD_BY_POLICY)
+        return was_held and isinstance(reason_of_class(state, job_class), reasons.HELD_BY_POLICY)
+
+    return [each for each in _visible_classes(state) if not is_held(each)]

@@ -153,6 +153,38 @@ def test_a_reason_does_not_count_gpus_that_others_have_taken_since(cluster):
     assert borrower.reason == reasons.InsufficientGpus(4000, 1000, "borrowing")
 
 
+@pytest.mark.parametrize("preempts", [True, False])
+def test_a_reason_follows_the_free_gpus_all_through_a_back_off(cluster, preempts):
+    def shortage():
+        return borrower.reason if preempts else borrower.reason.shortage
+
+    cluster.add_nodes(2, gpus=2).guarantee(a=4).policy(preemption={"enabled": preempts})
+    jobs = [cluster.run("a", 1) for _ in range(4)]
+    borrower = cluster.submit("b", 2)
+    first, second = {job.nodes[0]: job for job in jobs}.values()
+
+    cluster.finish(first)
+    assert shortage() == reasons.InsufficientGpus(2000, 1000, "borrowing")
+    cluster.finish(second)
+    assert shortage() == reasons.Fragmented()
+    cluster.run("a", 1)
+    cluster.run("a", 1)
+    assert shortage() == reasons.InsufficientGpus(2000, 0, "borrowing")
+
+
+def test_a_limit_that_has_room_again_is_no_longer_the_reason(cluster):
+    cluster.add_nodes(1, gpus=4).guarantee(a=3).team("b", limit=2)
+    cluster.run("a", 3)
+    own = cluster.run("b", 1)
+    waiting = cluster.submit("b", 2)
+    assert (waiting.reason.kind, cluster.engine.short_of_nodes()) == ("at-limit", set())
+
+    cluster.finish(own)
+
+    assert waiting.reason == reasons.InsufficientGpus(2000, 1000, "borrowing")
+    assert cluster.engine.short_of_nodes() == {waiting.id}
+
+
 def test_a_borrower_becomes_guaranteed_when_an_older_job_ends(cluster):
     cluster.add_nodes(1, gpus=4).guarantee(a=2)
     first, second = cluster.run("a", 2), cluster.run("a", 2)

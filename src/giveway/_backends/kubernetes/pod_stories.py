@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from datetime import datetime
 from typing import cast
@@ -19,7 +20,7 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import ResourceClaim, claims_path
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, decode_note
-from giveway._kube.stored.status import key_of
+from giveway._kube.stored.status import NODES_WOULD_NOT_HELP, SERVICES_ARE_EXEMPT, key_of
 from giveway._kube.translate.dra.holdings import claim_names_of
 from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._model.calendar import DeadlineState
@@ -34,6 +35,16 @@ from giveway._protocol.status import (
 )
 
 _EVENTS_ON_SAVING = ("DidNotSave", "NoSaveReported")
+_KINDS_WITH_COUNTS = (
+    "no-room",
+    "preemption-off",
+    "victims-cannot-save",
+    "at-limit",
+    "at-user-limit",
+    "not-lent",
+)
+_ADVICE = re.compile(rf"({SERVICES_ARE_EXEMPT}|{NODES_WOULD_NOT_HELP}|\. |\.$).*")
+"""This finds all that a condition has after the engine's reason."""
 
 
 class Stories:
@@ -146,7 +157,7 @@ class Stories:
             story["devices"] = devices
 
     async def _add_dates(self, api: Api, story: JobStory, pod: Pod) -> None:
-        """Add what the status says of a pod's deadline and periods, or else what the pod shows."""
+        """Add what the status says of a pod's deadline, periods and wait, or else what it shows."""
         record = peek(pod.metadata.annotations.get(RECORD, ""))
         note = decode_note(pod.metadata.annotations.get(DEADLINE_NOTE, ""))
         story["deadline"] = _deadline_from_pod(record, note)
@@ -162,6 +173,19 @@ class Stories:
                 if job["id"] == job_id and job.get("deadline"):
                     story["deadline"] = job["deadline"]
                     story["tier"] = job["tier"]
+                if job["id"] == job_id and job["state"] == story["state"] == "waiting":
+                    _renew_counts(story["reason"], job["reason"])
+
+
+def _renew_counts(of_pod: ReasonStatus | None, published: ReasonStatus | None) -> None:
+    """A pod's condition is not written again when only a number changes, but the status is."""
+    if not (of_pod and published and published["kind"] in _KINDS_WITH_COUNTS):
+        return
+    old, new = of_pod["text"], published["text"]
+    # If they begin otherwise, the reason itself has changed, and either may be the newer.
+    if old.split()[:2] == new.split()[:2]:
+        advice = _ADVICE.search(old)
+        of_pod["text"] = new + (advice[0] if advice else "")
 
 
 def _deadline_from_pod(

@@ -4,12 +4,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from giveway._engine.admission.attempts import fit_on_free_gpus, limit_in_the_way
-from giveway._engine.admission.booked_gpus import why_closed
+from giveway._engine.admission.attempts import attempts_on, fit_on_free_gpus, limit_in_the_way
+from giveway._engine.admission.booked_gpus import why_closed, within_calendar
 from giveway._engine.base.job_info import job_ids
 from giveway._engine.placement.diagnosis import count_objections
 from giveway._engine.placement.flavors import Flavor
 from giveway._engine.placement.scenario import Scenario
+from giveway._engine.queue import JobClass
 from giveway._engine.rules import calendar
 from giveway._engine.rules.order import Attempt, may_stop
 from giveway._engine.rules.reservations import held_back_for, reservations_against
@@ -20,6 +21,9 @@ from giveway._model.resources import UNPARTITIONED, Request, SharingMode
 from giveway._policy.schema import Victims
 
 _SPARED_JOBS_NAMED = 16
+_WITH_A_SHORTAGE = (reasons.PreemptionOff, reasons.VictimsCannotSave)
+_TOO_FEW = (reasons.InsufficientGpus, reasons.NoSliceFree)
+_OF_COUNTS = reasons.Shortage | reasons.AtLimit | reasons.AtUserLimit | reasons.NotLent
 
 
 def explain_wait(state: State, attempt: Attempt) -> Reason:
@@ -33,6 +37,42 @@ def explain_wait(state: State, attempt: Attempt) -> Reason:
     if state.policy.preemption.victims is not Victims.ANY and (spared := _spared(state, attempt)):
         return reasons.VictimsCannotSave(shortage, spared)
     return shortage
+
+
+def reason_as_of_now(state: State, job_class: JobClass) -> Reason:
+    """Bring the counts in a sleeping class's reason up to date, without trying the class again.
+
+    GPUs come and go all through a back-off, and what stopped it at first may since have given way
+    to another obstacle. This is only for show, and no decision may rest on it.
+    """
+    refusal = job_class.refusal
+    told = refusal.reason
+    cause = told.shortage if isinstance(told, _WITH_A_SHORTAGE) else told
+    if refusal.inadmissible or not isinstance(cause, _OF_COUNTS) or job_class in state.queue.active:
+        return told
+    head = job_class.head
+    flavors = state.flavors.of(head)
+    attempts = flavors if isinstance(flavors, Reason) else attempts_on(state, head, flavors)
+    if not isinstance(attempts, Reason) and state.calendar.bookings:
+        attempts = within_calendar(state, attempts)
+    if isinstance(attempts, Reason):
+        return told
+    attempt = attempts[0]
+    if obstacle := state.limits_on(head, attempt.flavor).obstacle():
+        return obstacle
+    if isinstance(cause, reasons.Shortage):
+        if too_few := _why_too_few_gpus(state, attempt):
+            return (
+                replace(told, shortage=too_few) if isinstance(told, _WITH_A_SHORTAGE) else too_few
+            )
+        if not isinstance(cause, _TOO_FEW):
+            return told
+    elif _why_too_few_gpus(state, attempt):
+        return explain_wait(state, attempt)
+    # To say why enough free GPUs do not do takes a search, which is made once for each refusal.
+    if not job_class.explained_again or job_class.explained_again[0] is not refusal:
+        job_class.explained_again = refusal, explain_wait(state, attempt)
+    return job_class.explained_again[1]
 
 
 def is_newly_kept_from_free_gpus(state: State, told: Reason, attempt: Attempt) -> bool:
@@ -77,14 +117,14 @@ def _why_a_free_place_is_denied(state: State, attempt: Attempt) -> Reason | None
     return limit_in_the_way(state, attempt.job, fit.placement)
 
 
-def free_gpus_for(state: State, flavor: Flavor) -> int:
+def _free_gpus_for(state: State, flavor: Flavor) -> int:
     slices = {task.slice for task in flavor.request.tasks if task.devices}
     return state.cluster.free.gpus_of(flavor.models, slices)
 
 
 def _why_too_few_gpus(state: State, attempt: Attempt) -> reasons.Shortage | None:
     request = attempt.flavor.request
-    free = free_gpus_for(state, attempt.flavor)
+    free = _free_gpus_for(state, attempt.flavor)
     if free >= request.gpus or any(task.gpus_in_all for task in request.tasks):
         return None
     sliced = next((task for task in request.tasks if task.slice != UNPARTITIONED), None)

@@ -14,6 +14,12 @@ REPORT = "status.json"
 START_ESTIMATES = "outlooks.json"
 MEANS = "means"
 
+# A pod's condition may add these to the reason that the status has.
+SERVICES_ARE_EXEMPT = (
+    "; serving pods that name no tier are spared, as far as the policy's preempt_serving says"
+)
+NODES_WOULD_NOT_HELP = "; more nodes would not help, as its team's limit would still stop it"
+
 _UID_DIGITS = 13
 
 

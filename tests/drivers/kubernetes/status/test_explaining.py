@@ -154,3 +154,26 @@ def test_tenant_may_read_the_status_but_not_the_state(cluster):
     ):
         with pytest.raises(Exception, match="403"):
             cluster.plane.client(token).get(path)
+
+
+@pytest.mark.slow
+def test_why_and_the_condition_do_not_wait_for_a_back_off_to_end(cluster):
+    def says(text):
+        eventually(lambda: text in why(), why)
+
+    def why():
+        return cluster.giveway("why", waiting.id)
+
+    cluster.add_nodes(1, gpus=4).set_policy({"b": {"limit": 3}}, preemption={"enabled": False})
+    cluster.serve()
+    cluster.submit("large", 2).runs()
+    small = cluster.submit("small", 1).runs()
+    own = cluster.submit("own", 1, team="b").runs()
+    waiting = cluster.submit("waiting", 3, team="b").waits("HeldByPolicy", "uses 1 of its limit")
+
+    own.delete()
+    waiting.waits("Unschedulable", "with only 1 free")
+    small.delete()
+
+    says("with only 2 free; preemption is turned off in the policy, so it waits for jobs to end.")
+    assert "with only 1 free" in waiting.condition()["message"]

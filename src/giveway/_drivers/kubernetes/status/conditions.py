@@ -14,6 +14,7 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
+from giveway._kube.stored.status import NODES_WOULD_NOT_HELP, SERVICES_ARE_EXEMPT
 from giveway._kube.translate.not_schedulable import AT_A_GATE, PendingReason
 from giveway._model.calendar import Period
 from giveway._model.events import Adopted
@@ -28,7 +29,9 @@ from giveway._model.reasons import (
     LayoutStays,
     NotBefore,
     OnHold,
+    PreemptionOff,
     Reason,
+    VictimsCannotSave,
 )
 from giveway._protocol.dates import show_moment, show_period
 
@@ -56,11 +59,7 @@ _EDITED = (
 )
 """The words for these change only with a claim or a key, and the old ones are then false."""
 
-_SERVICES_ARE_EXEMPT = (
-    "; serving pods that name no tier are spared, as far as the policy's preempt_serving says"
-)
 _DATES = ". They are set aside from "
-_NODES_WOULD_NOT_HELP = "; more nodes would not help, as its team's limit would still stop it"
 
 
 class PendingStatus(NamedTuple):
@@ -142,8 +141,10 @@ def _job_status(
     if at_gate := _REASONS_AT_GATES.get(type(reason)):
         return PendingStatus(at_gate, message, f"{message}.")
     if isinstance(reason, InsufficientGpus) and has_exempt_services():
-        message += _SERVICES_ARE_EXEMPT
+        message += SERVICES_ARE_EXEMPT
     kind = reason.kind
+    if isinstance(reason, PreemptionOff | VictimsCannotSave):
+        kind += f" {reason.shortage.kind}"
     if isinstance(reason, Booked):
         # A countdown would soon be wrong, as the condition is written again only for a new kind.
         kind += f" {reason.period} {reason.period.has_begun(now)}"
@@ -158,7 +159,7 @@ def _job_status(
     else:
         condition_reason = _HELD_BY_POLICY
         if not isinstance(reason, (*HELD_BY_POLICY, AwaitingLayout)):
-            message += _NODES_WOULD_NOT_HELP
+            message += NODES_WOULD_NOT_HELP
     return PendingStatus(condition_reason, kind, f"{message}.")
 
 
