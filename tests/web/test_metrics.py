@@ -59,6 +59,22 @@ def test_the_calendar_and_deadlines_are_counted(machine):
     } <= set(lines)
 
 
+def rule_test(alert, series, *, fires):
+    """Return a test for promtool, of an alert that is quiet at first, and may fire in the end."""
+    return {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "promql_expr_test": [
+            {
+                "expr": FIRING % alert,
+                "eval_time": at,
+                "exp_samples": [{"labels": "{}", "value": firing}],
+            }
+            for at, firing in (("90m", 0), ("190m", int(fires)))
+        ],
+    }
+
+
 def test_each_alert_fires_for_its_cause_and_not_before(tmp_path):
     stories = {
         "GivewayHasNoLeader": {"giveway_leader": "1x100 0x100"},
@@ -78,21 +94,21 @@ def test_each_alert_fires_for_its_cause_and_not_before(tmp_path):
         "GivewayBudgetNearlySpent": {"giveway_budget_used_ratio": "0+0.005x200"},
         "GivewayJobIsInTheWay": {"giveway_jobs_in_the_way": "0x100 1x100"},
     }
+    beside_a_shadow = {
+        'giveway_shadow{instance="s"}': "1x200",
+        'giveway_leader{instance="s"}': "0x200",
+    }
     tests = [
-        {
-            "interval": "1m",
-            "input_series": [{"series": name, "values": values} for name, values in story.items()],
-            "promql_expr_test": [
-                {
-                    "expr": FIRING % alert,
-                    "eval_time": at,
-                    "exp_samples": [{"labels": "{}", "value": firing}],
-                }
-                for at, firing in (("90m", 0), ("190m", 1))
-            ],
-        }
+        rule_test(alert, story | others, fires=True)
         for alert, story in stories.items()
+        for others in ({}, beside_a_shadow)
     ]
+    only_a_shadow = {"giveway_shadow": "1x200", "giveway_leader": "0x200"}
+    not_of_shadows = (
+        "HasNoLeader CriticalJobWaits GpusIdleWhileJobsWait BudgetNearlySpent JobIsInTheWay"
+    )
+    for alert in (f"Giveway{name}" for name in not_of_shadows.split()):
+        tests.append(rule_test(alert, stories[alert] | only_a_shadow, fires=False))
     suite = {"rule_files": [str(SHIPPED / "alerts.yaml")], "tests": tests}
     (tmp_path / "suite.yml").write_text(json.dumps(suite))
 

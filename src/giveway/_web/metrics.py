@@ -58,7 +58,8 @@ class _Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         monitoring = self._get_monitoring()
-        yield _gauge("leader", "1 if this server is scheduling.", {(): monitoring is not None})
+        leads = monitoring is not None and not monitoring.driver_info.is_shadow
+        yield _gauge("leader", "1 if this server is scheduling.", {(): leads})
         if monitoring:
             yield from self._team_metrics(monitoring)
             yield from self._running_job_metrics(monitoring)
