@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.drivers.local.harness import SHORT_GRACE
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 from tests.web.busy_calendar import MARKUP, serve_a_busy_calendar
 from tests.web.checks import Printed, check_page
 
@@ -137,6 +137,11 @@ def test_it_shows_the_calendar_and_deadlines(machine, page):
     expect(page.locator("#periods tbody tr")).to_have_count(3)
     expect(page.locator("#lanes .booked")).to_have_count(3)
     expect(page.locator("#periods")).to_contain_text(f"team <i>lab{MARKUP}")
+
+    machine.policy.write_text("{}")
+    expect(page.locator("#periods tbody tr")).to_have_count(2)
+    expect(page.locator("#periods")).to_contain_text(f"team <i>lab{MARKUP}")
+    expect(page.locator("#lanes .booked")).to_have_count(2)
     check_page(page, "timeline-calendar")
 
 
@@ -218,6 +223,24 @@ def test_a_team_keeps_its_colour_and_paper_is_the_same_from_any_screen(page, inv
 
     open_view(page, "Timeline")
     assert colours_in("#timeline-chart") == colours_in("#lanes-legend") == on_the_map
+    assert_the_two_nows_line_up(page)
+
+
+def assert_the_two_nows_line_up(page):
+    """The chart has the edges of the rows below it, and ink right above their line."""
+    lines_up = """() => {
+        const box = (selector) => document.querySelector(selector).getBoundingClientRect();
+        const plot = box("#timeline-chart .u-over");
+        const canvas = document.querySelector("#timeline-chart canvas");
+        const x = Math.round(box("#lanes .now").left - box("#timeline-chart canvas").left);
+        const { data } = canvas.getContext("2d").getImageData(x - 1, 25, 3, 1);
+        const hasLine = [0, 4, 8].some((at) => data[at] < 80 && data[at + 3] > 120);
+        return hasLine && Math.abs(plot.left - box(".lanes-area").left) < 1
+            && Math.abs(plot.right - box(".lanes-area").right) < 1;
+    }"""
+    for width in (360, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        eventually(lambda: page.evaluate(lines_up), f"the lines to meet at {width} px")
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from giveway._model.resources import ALL_MODELS, Device, Node
 from giveway._policy.load import parse_policy
 from giveway._service.fleet_forecast import FleetForecast
 from giveway._service.metering.fleet_meter import FleetMeter
+from giveway._service.metering.period_meter import PeriodMeter
 from giveway._service.metering.usage_report import usage_report
 from giveway._service.start_estimates import estimator, forecast_fleet
 from giveway._slurm.commands import SlurmError
@@ -251,7 +252,9 @@ def timeline_of(cluster, from_ledger, reach=DAY, knows_cards=True):
     engine, now = cluster.engine, cluster.now
     forecast = asyncio.run(forecast_fleet(engine, now, now + 8 * DAY))
     present = Present("here", now, engine.capacity[ALL_MODELS] / 1000, 730)
-    periods = timeline.booked_periods(forecast, engine.policy, now + reach, 0)
+    ahead = timeline.booked_periods(forecast, engine.policy, now + reach, 0)
+    recorded = series.periods_between(from_ledger, "here", now - reach, now)
+    periods = timeline.with_ended_periods(ahead, recorded)
     past = timeline.read_past(from_ledger, present, reach)
     chart = timeline.build_timeline(past, forecast, periods, ["critical", "standard"], reach)
     ended = series.ended_runs(from_ledger, "here", now - reach, now, 100)
@@ -299,6 +302,31 @@ def test_the_past_joins_a_forecast_that_keeps_clear_of_maintenance(cluster, file
     week, lanes = timeline_of(cluster, file_ledger, reach=7 * DAY)
     assert [each["from"] for each in week["periods"]] == [T0 + 5 * HOUR + n * DAY for n in range(7)]
     assert (lanes["booked"][6], by_team(week, [7])["b"]) == ([[0, 4]], [1])
+
+
+def test_periods_that_have_ended_stay_across_an_outage_and_a_restart(cluster, ledger):  # noqa: F811
+    def look(meter, hour):
+        cluster.advance(T0 + hour * HOUR - cluster.now)
+        meter.look_at(cluster.engine.bookings(), cluster.now, 0)
+
+    cluster.add_nodes(1, gpus=4).reserve("fans", after="1h", duration="1h", repeat="daily")
+    first, second = PeriodMeter(), PeriodMeter()
+    look(first, 2)
+    look(first, 3.25)
+    unwritten = first.take()
+    look(first, 3.5)
+    first.put_back(unwritten)
+    write(ledger, Batch("here", T0, periods=first.take()))
+    for hour in (3.75, 5, 27.5):
+        look(second, hour)
+    write(ledger, Batch("here", T0, periods=second.take()))
+
+    chart, lanes = timeline_of(cluster, ledger, reach=7 * DAY)
+
+    in_hours = [[(each[end] - T0) / HOUR for end in ("from", "to")] for each in chart["periods"]]
+    assert in_hours[:3] == [[3, 4], [27, 28], [51, 52]]
+    assert hourly(chart, chart["maintenance"], [2, 3, 4, 27]) == [None, 4, None, 4]
+    assert lanes["booked"][0] == [[0, 4]]
 
 
 def test_it_says_what_has_no_end_and_what_has_no_start(cluster, file_ledger):

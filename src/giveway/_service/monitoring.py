@@ -159,8 +159,15 @@ class Monitoring:
             self.bookings = self.engine.bookings()
             if not self.driver_info.is_shadow:  # No team is charged for a pretended reservation.
                 self.ledger_writer.meter.reserved.look_at(self.bookings, self.clock.now())
+            if not self.driver_info.other_forecast:
+                self.record_periods(self.bookings)
             worked = time.monotonic() - began
             await asyncio.sleep(max(_LOOK_AT_CALENDAR_EVERY, worked * _PAUSE_PER_SECOND_OF_WORK))
+
+    def record_periods(self, bookings: list[BookingView]) -> None:
+        """Take a look at the calendar that is in force, for the timeline's past."""
+        clock = self.clock
+        self.ledger_writer.meter.periods.look_at(bookings, clock.now(), clock.date_ahead())
 
     async def _post_jobs_in_the_way(self) -> None:
         """Name each such job once for each period. The live loop has them in the log already."""

@@ -70,6 +70,9 @@ class FakeSlurm:
             for name, gpus in self.sizes.items()
         ]
 
+    def reservations(self):
+        return []
+
     def config(self):
         return CONFIG
 

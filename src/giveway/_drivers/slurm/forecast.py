@@ -1,7 +1,10 @@
 """This module says what Slurm itself expects: its time limits, estimates and reservations."""
 
+import asyncio
+import contextlib
 import math
 from collections import Counter
+from collections.abc import Callable
 from functools import cache, partial
 from itertools import islice
 
@@ -18,9 +21,11 @@ from giveway._slurm.commands import SlurmError
 from giveway._slurm.jobs import Job
 from giveway._slurm.reservations import Reservation
 
+_POLLS_BETWEEN_LOOKS = 2
+
 
 class Forecaster:
-    """This goes by the last poll. It asks Slurm for the reservations only when it is asked."""
+    """This goes by the last poll, and asks Slurm for the reservations."""
 
     def __init__(self, cluster: Cluster, driver: SlurmDriver) -> None:
         self._cluster = cluster
@@ -31,6 +36,17 @@ class Forecaster:
 
     def _take_poll(self, poll: Poll) -> None:
         self._others = poll.others
+
+    async def follow_reservations(
+        self, record: Callable[[list[BookingView]], None], interval: float
+    ) -> None:
+        """Slurm forgets a reservation that has ended, so each is recorded while it lasts."""
+        while True:
+            if not self._driver.problem:
+                with contextlib.suppress(SlurmError):  # The timeline says why it has none.
+                    reservations = await self._worker.call(self._cluster.reservations)
+                    record(list(map(self._booking, reservations)))
+            await asyncio.sleep(interval * _POLLS_BETWEEN_LOOKS)
 
     async def forecast(self, until: float) -> FleetForecast:
         problem = None

@@ -97,7 +97,7 @@ class Server:
 
         name = rights.config.cluster_name
         self._source = f"{SLURM_SOURCE}{name}"
-        forecaster = Forecaster(cluster, driver)
+        self._forecaster = forecaster = Forecaster(cluster, driver)
         self._title = title = f"Slurm cluster {name}"
         info = DriverInfo(
             f"{title} (shadow mode)" if options.shadow else title,
@@ -131,6 +131,7 @@ class Server:
         )
         driver.on_decision = reclaimer.on_decision
         monitoring.job_source = jobs = SlurmJobs(driver)
+        jobs.is_shadow = options.shadow
         driver.poll_listeners += [self._recorder.take_poll, reclaimer.take_poll, jobs.take_poll]
         self._publisher = Publisher(
             driver, monitoring, lambda: reclaimer.decisions, shadow=options.shadow
@@ -169,6 +170,7 @@ class Server:
         yield self.poller.run()
         yield self.monitoring.run()
         yield self.reclaimer.run()
+        yield self._forecaster.follow_reservations(self.monitoring.record_periods, options.interval)
         if options.shadow:
             yield self.shadow_recorder.run()
         yield self._publisher.files.keep(self._own_copy, 0o600, options.interval, dashboard_link)

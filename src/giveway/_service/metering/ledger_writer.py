@@ -153,7 +153,9 @@ class LedgerWriter:
             batch.is_complete = everything and self.written_at is None
             batch.is_shadow = self.is_shadow
             batch.key_values = {SHADOW_PRICES if self.is_shadow else PRICES: prices}
-            has_rows = batch.intervals or batch.decisions or batch.deadlines or batch.reserved
+            has_rows = any(
+                (batch.intervals, batch.decisions, batch.deadlines, batch.reserved, batch.periods)
+            )
             has_sizes = everything and self._fleet_meter.add_to(batch, now)
             has_changes = has_rows or has_sizes or prices != self._written_prices
             try:

@@ -22,6 +22,7 @@ from giveway._model.reasons import (
 )
 from giveway._model.resources import WHOLE
 from giveway._model.use import Stretch, UseRecorder
+from giveway._service.metering.period_meter import PeriodMeter
 from giveway._service.metering.reserved_meter import ReservedMeter
 from giveway._store.ledger.rows import Batch, DeadlineRow, DecisionRow, Ending, Run, UsageInterval
 
@@ -92,6 +93,7 @@ class Meter:
         """The open runs that have yet to be in a batch."""
         self._deadlines: dict[str, DeadlineRow] = {}
         self.reserved = ReservedMeter()
+        self.periods = PeriodMeter()
         self.seen_until = math.inf
         """Open runs are counted only up to this time. What the ledger has counted, it keeps."""
 
@@ -185,6 +187,7 @@ class Meter:
         batch.deadlines = list(self._deadlines.values())
         self._deadlines.clear()
         batch.reserved = self.reserved.take(now) if everything else []
+        batch.periods = self.periods.take() if everything else []
         for open_run in (self._running if everything else self._new).values():
             batch.intervals.append(self._close_interval(open_run, now))
         self._new.clear()
@@ -233,6 +236,7 @@ class Meter:
         for row in (*batch.deadlines, *later):
             self.deadline_settled(row)
         self.reserved.put_back(batch.reserved)
+        self.periods.put_back(batch.periods)
 
     def unwritten_hours(self, since: float, now: float) -> Hours:
         """Return the GPU-hours held after `since` that are in no batch yet."""

@@ -153,6 +153,21 @@ class ReservedSpan(Struct):
     lent: dict[str, int]
 
 
+class PeriodRow(Struct, frozen=True, kw_only=True):
+    """This is a period of a reservation or of maintenance, as far as a server has seen it."""
+
+    name: str
+    date: int
+    """The date at which it was set to begin, which tells it from others of its name."""
+    team: str | None
+    reason: str
+    gpus: dict[str, int]
+    devices: dict[str, tuple[int, ...]]
+    """Those that it last had, by node."""
+    since: float
+    until: float
+
+
 class FleetSpan(NamedTuple):
     """This is a span in which a source had so many thousandths of a GPU."""
 
@@ -183,6 +198,7 @@ class Batch(Struct):
     deadlines: list[DeadlineRow] = []
     """No two have the same key."""
     reserved: list[ReservedSpan] = []
+    periods: list[PeriodRow] = []
     fleet: FleetSpan | None = None
     guarantees: Guarantees | None = None
     is_shadow: bool = False

@@ -2,16 +2,18 @@
 
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import Guarantees
+from giveway._store.ledger.rows import Guarantees, PeriodRow
 from giveway._store.ledger.tables import (
     DAY,
     TOTAL_AMOUNTS,
     daily_totals,
     fleet,
     guarantees,
+    periods,
     recent_totals,
     runs,
 )
@@ -85,6 +87,16 @@ def guarantees_since(ledger: Ledger, source: str, since: float) -> list[Guarante
     with ledger.reading() as connection:
         query = query.where(guarantees.c.at >= (connection.scalar(last_before) or 0))
         return [Guarantees(*row) for row in connection.execute(query.order_by(guarantees.c.at))]
+
+
+def periods_between(ledger: Ledger, source: str, since: float, until: float) -> list[PeriodRow]:
+    """Return the periods that were under way at some time in a span."""
+    query = sa.select(periods).where(
+        periods.c.until > since, periods.c.since <= until, periods.c.source == source
+    )
+    with ledger.reading() as connection:
+        rows = connection.execute(query).all()
+    return msgspec.convert(rows, list[PeriodRow], from_attributes=True)
 
 
 def ended_runs(

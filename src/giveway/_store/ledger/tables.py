@@ -7,6 +7,7 @@ sums of what it added, since a row for each job and quarter would make `usage` m
 
 `deadlines` has how each deadline turned out, which a job needs no run for. `reserved` has the
 GPU-seconds of teams' reservations for each quarter, and each of its rows has a `counted_until`.
+`periods` has each period of a reservation or of maintenance that has begun, for the timeline.
 
 `stretches` has how busy each run's GPUs were, with a row for each change of level. Two servers may
 have measured the same time, so a run's rows can overlap.
@@ -203,6 +204,20 @@ reserved = Table(
     Column("reserved", Double, nullable=False),
     Column("unused", Double, nullable=False),
     Column("lent", Double, nullable=False),
+)
+
+periods = Table(
+    "periods",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("date", BigInteger, primary_key=True, autoincrement=False),
+    Column("team", Text),
+    Column("reason", Text, nullable=False),
+    Column("gpus", JSON, nullable=False),
+    Column("devices", JSON, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("until", Double, nullable=False, index=True),
 )
 
 facts = Table(

@@ -20,6 +20,7 @@ from giveway._store.ledger.rows import (
     DecisionRow,
     FleetSpan,
     Guarantees,
+    PeriodRow,
     ReservedSpan,
     Run,
     UsageInterval,
@@ -40,6 +41,7 @@ from giveway._store.ledger.tables import (
     facts,
     fleet,
     guarantees,
+    periods,
     recent_totals,
     reserved,
     runs,
@@ -94,6 +96,8 @@ def write(ledger: Ledger, batch: Batch) -> None:
             _write_deadlines(connection, list(map(_printable, batch.deadlines)), batch.source)
         if batch.reserved:
             _write_reserved(connection, list(map(_printable, batch.reserved)), batch.source)
+        if batch.periods:
+            _write_periods(connection, list(map(_printable, batch.periods)), batch.source)
         if batch.fleet:
             _write_fleet(connection, batch.fleet, batch.source)
         if batch.guarantees:
@@ -235,6 +239,20 @@ def _write_reserved(connection: sa.Connection, spans: list[ReservedSpan], source
         changes = {name: insert.excluded[name] for name in ("counted_until", *RESERVED_AMOUNTS)}
         upsert = insert.on_conflict_do_update(index_elements=key_columns, set_=changes)
         connection.execute(upsert, list(rows.values()))
+
+
+def _write_periods(connection: sa.Connection, rows: list[PeriodRow], source: str) -> None:
+    """A period that is stored already keeps its start, and only grows."""
+    insert = _insert(connection, periods)
+    changes = {
+        name: insert.excluded[name] for name in ("team", "reason", "gpus", "devices", "until")
+    }
+    upsert = insert.on_conflict_do_update(
+        index_elements=periods.primary_key.columns.keys(),
+        set_=changes,
+        where=insert.excluded.until > periods.c.until,
+    )
+    connection.execute(upsert, [asdict(row) | {"source": source} for row in rows])
 
 
 def _write_fleet(connection: sa.Connection, span: FleetSpan, source: str) -> None:

@@ -8,6 +8,8 @@
 //   xUnit     "date" (Unix time, in the viewer's zone), "utc", "duration" (seconds), "percent" or "number" (the default).
 //   yUnit     "duration", "percent" (0 to 100) or "number" (the default).
 //   xLabel, yLabel   The axes' names.
+//   xRange    [from, to], if the x axis is not to be that of the values.
+//   inset     The pixels to the left of the plot, if they are not to follow from the labels. There are 20 to its right.
 //   step      If given, each value holds from its x for this long, and is drawn as a step.
 //   top       The least height of the y axis, which always starts at 0.
 //   height    In pixels.
@@ -21,6 +23,7 @@
 
 export const SERIES_COLOURS = 10;
 const FONT = "12px system-ui, sans-serif";
+const AXIS_NAME_SIZE = 20;
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const LARGE_NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const DURATION_UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
@@ -116,7 +119,7 @@ function seriesOptions(layer, chart, themed) {
 function axisOptions(unit, label, themed) {
   const lines = { stroke: themed("--line"), width: 1 };
   return {
-    label, font: FONT, labelFont: FONT, labelSize: 20, stroke: themed("--soft"), grid: lines, ticks: { ...lines, size: 4 },
+    label, font: FONT, labelFont: FONT, labelSize: AXIS_NAME_SIZE, stroke: themed("--soft"), grid: lines, ticks: { ...lines, size: 4 },
     values: (_, ticks) => ticks.map((tick) => formatTick(tick, unit)),
     ...(unit === "duration" ? { incrs: DURATION_TICKS } : {}),
   };
@@ -175,12 +178,12 @@ function plot(view) {
     cursor: { y: false, points: { show: false }, drag: { x: false, y: false } },
     ...(chart.xUnit === "utc" ? { tzDate: (at) => uPlot.tzDate(new Date(at * 1000), "Etc/UTC") } : {}),
     scales: {
-      x: { time: isDate(chart.xUnit), range: rangeOfX(chart, x) },
+      x: { time: isDate(chart.xUnit), range: chart.xRange ?? rangeOfX(chart, x) },
       y: { range: (_, __, highest) => [0, chart.top && !(highest > chart.top) ? chart.top : uPlot.rangeNum(0, highest || 1, 0.05, true)[1]] },
     },
     axes: [
       { ...axisOptions(chart.xUnit, chart.xLabel, themed), size: 28, space: 64 },
-      { ...axisOptions(chart.yUnit, chart.yLabel, themed), size: widthOfLabels },
+      { ...axisOptions(chart.yUnit, chart.yLabel, themed), size: chart.inset ? chart.inset - (chart.yLabel ? AXIS_NAME_SIZE : 0) : widthOfLabels },
     ],
     series: [{}, ...drawn.map((layer) => seriesOptions(layer, chart, themed))],
     hooks: {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Literal, NamedTuple
 
-from giveway._model.calendar import BookingView
+from giveway._model.calendar import BookingView, Period
 from giveway._model.resources import WHOLE
 from giveway._policy.recurrence import occurrences
 from giveway._policy.schema import Policy
@@ -15,6 +15,7 @@ from giveway._service.fleet_forecast import ExpectedRun, FleetForecast
 from giveway._service.reports import Report, in_gpus
 from giveway._store.ledger import series
 from giveway._store.ledger.connection import Ledger
+from giveway._store.ledger.rows import PeriodRow
 from giveway._store.ledger.series import Steps, StepTotals
 from giveway._store.ledger.tables import DAY, QUARTER
 from giveway._web.over_time.frame import HOUR, WEEK, Frame, Present, read_frame, steps_until
@@ -72,6 +73,25 @@ def booked_periods(
         for period in takewhile(lambda each: each.starts_at < until, periods_of(booking))
     ]
     return sorted(periods, key=lambda period: period.starts_at)
+
+
+def with_ended_periods(periods: Sequence[Booked], recorded: Iterable[PeriodRow]) -> list[Booked]:
+    """Add the ledger's periods, but for those that are still under way."""
+    first_starts = {each.booking.period.name: each.starts_at for each in reversed(periods)}
+    ended = []
+    for row in recorded:
+        # The second allows for the clocks, where a period begins as the one before it ends.
+        if row.until < first_starts.get(row.name, math.inf) + 1:
+            period = Period(row.name, row.since, row.until, row.team, row.reason)
+            booking = BookingView(period, row.devices, row.gpus, 0, {}, {}, (), (), ())
+            ended.append(Booked(booking, row.since, row.until))
+    return sorted([*ended, *periods], key=lambda period: period.starts_at)
+
+
+def listed_periods(periods: Sequence[Booked], now: float) -> list[Booked]:
+    """Return as many as a page has room for, which are those nearest to now."""
+    nearest = sorted(periods, key=lambda each: max(0, each.starts_at - now, now - each.ends_at))
+    return sorted(nearest[:_MOST_PERIODS], key=lambda period: period.starts_at)
 
 
 def build_timeline(
@@ -133,7 +153,7 @@ def build_timeline(
         "reserved": booked(is_maintenance=False),
         "maintenance": booked(is_maintenance=True),
         "unrecorded": whole.unrecorded,
-        "periods": [_period_row(period) for period in periods[:_MOST_PERIODS]],
+        "periods": [_period_row(period) for period in listed_periods(periods, forecast.at)],
         "more_periods": max(0, len(periods) - _MOST_PERIODS),
         "notes": list(_notes(forecast, runs, forecast.at + reach, is_exact=is_exact)),
     }

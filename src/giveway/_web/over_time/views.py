@@ -69,7 +69,11 @@ class ViewsOverTime:
         since, until = forecast.at - reach, forecast.at + reach
         policy = monitoring.engine.policy
         date_ahead = monitoring.clock.date_ahead()
-        periods = timeline.booked_periods(forecast, policy, until, date_ahead)
+        recorded = await self._ask(
+            lambda ledger: series.periods_between(ledger, present.source, since, forecast.at)
+        )
+        ahead = timeline.booked_periods(forecast, policy, until, date_ahead)
+        periods = timeline.with_ended_periods(ahead, recorded)
         tiers = [tier.name for tier in policy.tiers]
         past = await self._ask(partial(timeline.read_past, present=present, reach=reach))
         report = await asyncio.to_thread(
@@ -87,7 +91,7 @@ class ViewsOverTime:
                 lambda ledger: series.ended_runs(ledger, present.source, since, forecast.at, most)
             )
             info = monitoring.driver_info
-            shown = periods[: len(report["periods"])]
+            shown = timeline.listed_periods(periods, forecast.at)
             rows = lanes.Lanes(nodes, knows_cards=info.knows_cards)
             report["lanes"] = rows.lay_out(ended, forecast, shown, until, info.job_name)
             report["reuses_ids"] = monitoring.job_source.reuses_ids

@@ -19,14 +19,18 @@ function coloursOf(timeline, by) {
 }
 
 function showChart(timeline, by) {
-  const { x, step, now, date_ahead: ahead } = timeline;
+  const { x, step, since, now, until, date_ahead: ahead } = timeline;
   const colours = coloursOf(timeline, by);
   const ifAny = (series) => (series.values?.some(Boolean) ? [series] : []);
   const spans = [...shaded(timeline.unrecorded, "No record"), { from: now, to: x.at(-1) + step, label: "Forecast", colour: "--pale" }];
+  // Above the rows of GPUs, the plot has the same edges as they do. The style sheet has the rest of that.
+  byId("timeline-chart").classList.toggle("above-lanes", Boolean(timeline.lanes));
   drawChart(byId("timeline-chart"), {
     title: `GPUs held by each ${by}, past and forecast`,
     x: x.map((at) => at + ahead),
     step,
+    xRange: [since + ahead, until + ahead],
+    inset: timeline.lanes ? 60 : undefined,
     xUnit: "date",
     yLabel: "GPUs",
     height: 260,
@@ -76,7 +80,7 @@ function showPeriods({ periods, more_periods: more, date_ahead: ahead }) {
   ]);
   if (more) rows.push([`and ${formatNumber(more)} more`, "", "", "", "", ""]);
   fillTable("periods", [["Name", "name"], ["For", "name"], ["Reason", "name"], ["From"], ["To"], ["GPUs", "number"]], rows,
-    "None is under way, or begins within this span.");
+    "There is none in this span.");
 }
 
 export function open(page) {
