@@ -31,6 +31,7 @@ _IMPORTED_LATE = (
     "difflib",
     "encodings.ascii",
     "encodings.idna",
+    "encodings.unicode_escape",
     "locale",
     "shutil",
     "sqlalchemy.dialects.sqlite",

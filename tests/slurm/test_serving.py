@@ -1,5 +1,6 @@
 """`giveway serve --slurm` follows a real Slurm, with few rights and through faults."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -12,12 +13,15 @@ import pytest
 from playwright.sync_api import expect
 
 from giveway._slurm import marks
+from giveway._store.ledger import series
+from giveway._store.ledger.connection import Ledger
 from tests.drivers.slurm.site import runs_in
 from tests.slurm import training
 from tests.slurm.cluster import PREEMPTING, SlurmCluster
 from tests.slurm.login import Login
 from tests.slurm.serving import POLICY, Site
 from tests.support import assert_refused, eventually, free_port
+from tests.web.checks import check_page
 from tests.web.viewer import Viewer, commands_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm-serving")]
@@ -127,6 +131,24 @@ def test_the_timeline_has_slurms_estimates_and_reservations(site, slurm):
     assert periods == {"fans": (None, 2), "class": ("vision", 2)}
 
 
+def test_the_timeline_keeps_a_reservation_that_slurm_has_forgotten(site, slurm):
+    server = site.serve(policy="{}")
+    viewer = Viewer(server.status()["dashboard"])
+    viewer.timeline_when(bool)  # The ledger is open.
+    words = ["ReservationName=past", "StartTime=now", "Duration=60", "Nodes=n2", "Users=root"]
+    slurm.run("scontrol", "create", "reservation", *words, "Flags=MAINT")
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(slurm.run, "scontrol", "delete", "ReservationName=past")
+        ledger = cleanup.enter_context(contextlib.closing(Ledger(str(server.ledger))))
+        eventually(lambda: series.periods_between(ledger, "slurm test", 0, time.time()))
+
+    found = viewer.timeline_when(lambda of: any(p["to"] < time.time() for p in of["periods"]))
+
+    [period] = found["periods"]
+    assert (period["name"], period["team"], period["gpus"]) == ("past", None, 2)
+    assert found["lanes"]["booked"] == [[[2, 4]]]
+
+
 def test_a_job_of_giveway_run_hears_its_notice(site, slurm):
     me = Login(slurm)
     job = me.submit("--checkpoint", "on-notice", "--", "sleep", "600")
@@ -174,6 +196,49 @@ def test_a_plain_user_may_run_only_shadow_mode_which_changes_nothing(site, slurm
     assert "failed" not in server.log()
     assert "not on PATH" not in server.log()
     assert (slurm.job(job).state, slurm.job(job).comment) == ("RUNNING", "")
+
+
+def test_shadow_mode_prices_idle_gpus_and_has_a_dashboard(site, slurm, page):
+    def ask(*words):
+        where = {"GIVEWAY_HOME": str(server.home), "GIVEWAY_SLURM_STATUS": ""}
+        done = site.giveway(*words, user=STRANGER, **where)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def report():
+        time.sleep(1)
+        return json.loads(ask("report", "--shadow", "--json"))
+
+    site.use("n1", 1, 90)
+    idle, _busy = running(slurm), running(slurm)
+    slurm.submit("--gpus=4", "--time=60", user=OWNER)
+    policy = POLICY % ("1s", "1s") + "prices: {default: 3600}"
+    server = site.serve("--shadow", policy=policy, user=STRANGER).says("would give notice")
+    time.sleep(3)  # There is no report until the first verdicts are written.
+    eventually(lambda: report()["totals"]["idle"]["seconds"] >= 5, report)
+
+    assert ask("status").startswith("Shadow mode")
+    assert "shadow mode stops no job" in ask("why", idle)
+    page.goto(ask("dashboard").strip())
+    expect(page.locator("header")).to_contain_text("shadow mode", timeout=120_000)
+    expect(page.locator("#idle")).to_contain_text("under 5% busy", timeout=120_000)
+    check_page(page, "slurm-shadow-overview")
+    page.locator("#idle").get_by_role("link").click()
+    expect(page.locator("#job-now")).to_contain_text("shadow mode stops no job", timeout=120_000)
+
+    site.use("n1", 0, 90)
+    eventually(lambda: report()["woke"], report)
+    server.stop()
+    found = report()
+    [line], [woke], [cluster] = found["idle"], found["woke"], found["clusters"]
+    assert (line["job"], line["team"], line["gpus"], woke["job"]) == (idle, "vision", 1, idle)
+    assert line["cost"] == pytest.approx(line["seconds"], abs=0.01)
+    assert line["seconds"] < cluster["watched_seconds"]
+    assert found["sooner"] == found["gave_way"] == found["kept_waiting"] == []
+    assert "would have been taken back from 1 job" in ask("report", "--shadow", "--html=r.html")
+    page.goto((site.folder / "r.html").as_uri())
+    assert check_page(page, "slurm-shadow-report").count("only idle GPUs are judged") == 1
+    assert (slurm.job(idle).state, slurm.job(idle).restarts) == ("RUNNING", 0)
 
 
 def test_two_servers_signal_once_and_kill_9_leaves_nothing_held(site, slurm):

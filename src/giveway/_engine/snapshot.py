@@ -24,6 +24,7 @@ from giveway._model.progress import JobProgress
 from giveway._model.reasons import Booked, Reason
 from giveway._model.resources import Request
 from giveway._policy.schema import Policy
+from giveway._protocol.units import LONGEST_DURATION
 
 
 class Snapshot(NamedTuple):
@@ -49,7 +50,7 @@ def take_snapshot(state: State, now: float, job_ids: Iterable[str]) -> Snapshot:
         jobs.update(info.active)
         described.append(events.Submitted(info.job.spec, gate=info.job.gate, sweep=info.sweep))
     for job in sorted(jobs, key=lambda job: job.age):
-        described += _describe(job)
+        described += _describe(job, now)
     described.append(persistent_state(state, now))
     policy = replace(state.policy, reservations=state.policy.reservations | state.calendar.drains)
     return Snapshot(max(now, state.now), policy, copy.copy(state.packing), described)
@@ -79,7 +80,15 @@ def gated_jobs_for_forecast(state: State, job_ids: Iterable[str], most: int) -> 
     return list(islice(found, most))
 
 
-def _describe(job: JobInfo) -> Iterator[events.Event]:
+def _grace_ends(job: JobInfo, now: float) -> float:
+    """Shadow mode gives a victim a grace that does not end, since it never really goes.
+
+    A forecast is of what would happen, so there it goes at once.
+    """
+    return now if job.grace_ends > now + LONGEST_DURATION / 2 else job.grace_ends
+
+
+def _describe(job: JobInfo, now: float) -> Iterator[events.Event]:
     if job.phase not in ALLOCATED:
         yield events.Submitted(job.spec, job.progress, job.gate)
         return
@@ -87,7 +96,7 @@ def _describe(job: JobInfo) -> Iterator[events.Event]:
     is_stuck = job.phase is Phase.STUCK
     notice = None
     if job.stop_reason and not is_stuck:
-        notice = events.Stopping(job.stop_reason, job.grace_ends)
+        notice = events.Stopping(job.stop_reason, _grace_ends(job, now))
     yield events.Adopted(
         job=job.spec,
         placement=job.whole_placement,
@@ -133,7 +142,7 @@ def outline_jobs(state: State, now: float, new_job: Job | None) -> Iterator[JobO
     for job in jobs:
         is_running = job.phase in ALLOCATED
         gone = gone_by(job, job.started_at if is_running else now, state.policy.preemption)
-        gone = job.grace_ends if job.phase is Phase.STOPPING else gone
+        gone = _grace_ends(job, now) if job.phase is Phase.STOPPING else gone
         left = max(0, gone - now)
         if is_running:
             borrows = job.guarantor is None and not job.never_a_victim

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from giveway._engine import Engine, JobBrief, Phase
+from giveway._engine import Engine, JobBrief, JobView, Phase
 from giveway._model.reasons import OnHold
 from giveway._model.status import checkpoint_status
 from giveway._protocol.status import CheckpointStatus, DeadlineStatus, StartEstimateStatus
@@ -85,6 +85,8 @@ class JobSource:
     keeps_submit_time = True
     """Whether all the attempts of a job have the same time of submission."""
     knows_lost_work = True
+    is_shadow = False
+    """Whether the engine's decisions are only pretended."""
 
     def __init__(self, engine: Engine, clock: Clock, name_of: Callable[[str], str | None]) -> None:
         self._engine = engine
@@ -107,6 +109,13 @@ class JobSource:
         """Return an id that a command printed, as this source writes it."""
         return job_id
 
+    def idleness_of(self, view: JobView) -> str | None:
+        """Say for how long a job has been idle, and what will come of that."""
+        if view.idle is None:
+            return None
+        text = view.idle.describe(self._clock.now())
+        return f"{text.partition(';')[0]}; shadow mode stops no job" if self.is_shadow else text
+
     def find(self, job_id: str) -> JobDetails | None:
         view = self._engine.job(job_id)
         if view is None or view.is_sweep:
@@ -122,7 +131,7 @@ class JobSource:
             nodes=list(dict.fromkeys(binding.node for binding in view.placement)),
             time_limit=job.time_limit,
             checkpoints=checkpoint_status(job.checkpointing, view.progress.checkpoints),
-            idle=view.idle.describe(now) if view.idle else None,
+            idle=self.idleness_of(view),
             deadline=deadline_report(view, self._clock.date_ahead()) if view.deadline else None,
             owner_key=job.owner_key,
             attempts=view.progress.attempts,

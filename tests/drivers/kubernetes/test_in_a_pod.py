@@ -136,6 +136,27 @@ def story_of_the_first_install(cluster, release):
     eventually(lambda: "giveway_shadow 1" in release.metrics(shadow), "its metrics")
 
 
+def story_of_asking_the_shadow(cluster, release):
+    """These are the commands of the manual, and of the chart's notes."""
+
+    def says(text, *words):
+        def ask():
+            return release.kubectl("exec", "deploy/giveway", "--", "giveway", *words)
+
+        return eventually(lambda: text in (said := ask()) and said, ask)
+
+    pod = sleeper(cluster, "unserved", 1, team="c", schedulerName="nobody")
+
+    assert says(pod.id, "status", "--kubernetes").startswith("Shadow mode")
+    says(f"would have started it on {real_node.NODE}", "why", "--kubernetes", pod.id)
+    says("http://127.0.0.1:8080/?token=", "dashboard", "--kubernetes")
+    says("1 job would have started sooner", "report", "--shadow")
+    page = says(pod.id, "report", "--html", "-")
+    assert page.lower().startswith("<!doctype html>")
+    assert page.rstrip().endswith("</html>")
+    pod.delete().goes()
+
+
 def story_of_a_stop_during_the_start(cluster):
     """The replica is still waiting for its first answer, from a server that never gives one."""
     with socket.create_server((real_node.ADDRESS, 0)) as silent:
@@ -306,6 +327,7 @@ if __name__ == "__main__":
         try:
             story_of_a_stop_during_the_start(cluster)
             story_of_the_first_install(cluster, release)
+            story_of_asking_the_shadow(cluster, release)
             story_of_one_replica(cluster, release)
             story_of_two_replicas(cluster, release, postgres.new_database())
             story_of_a_users_job(cluster, release)

@@ -7,11 +7,13 @@ import time
 import urllib.request
 
 import pytest
+from playwright.sync_api import expect
 
 from giveway import whatif
 from tests.drivers.kubernetes.harness.manifests import gang, job
 from tests.prometheus import UTIL, Exporter, Prometheus, series
 from tests.support import assert_refused, eventually, free_port, giveway
+from tests.web.checks import check_page
 
 OTHER = {"schedulerName": "default-scheduler"}
 UNSERVED = {"schedulerName": "nobody"}
@@ -40,7 +42,7 @@ def reported(cluster, kind, *jobs):
 def gauge(port, verdict):
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
         lines = response.read().decode().splitlines()
-    assert "giveway_shadow 1.0" in lines
+    assert {"giveway_shadow 1.0", "giveway_leader 0.0"} <= set(lines)
     name = f'giveway_shadow_gpus{{verdict="{verdict}"}}'
     return next(float(line.split()[1]) for line in lines if line.startswith(name))
 
@@ -152,6 +154,44 @@ def test_gpus_that_a_real_pod_takes_are_no_longer_credited(request, cluster, by_
     real.delete().goes()
     eventually(lambda: gauge(port, "sooner") == 2, "the credit to begin again")
     assert_credited_in_turn(cluster, first)
+
+
+@pytest.mark.slow
+def test_why_and_the_dashboard_give_the_place_that_a_job_would_have(cluster, page):
+    def why(pod, waiting):
+        def story():
+            found = json.loads(ask(cluster, "why", pod.id, "--json").stdout or "{}")
+            return (found.get("outlook") or {}).get("waiting") == waiting and found
+
+        return eventually(story, lambda: ask(cluster, "why", pod.id))
+
+    cluster.add_nodes(1)
+    an_hour = {"annotations": {"giveway.dev/time-limit": "1h"}, **UNSERVED}
+    cluster.submit("sweep", 8, "experiment", nodeName="n0", **an_hour).runs()
+    cluster.serve("--shadow")
+    first = cluster.submit("first", 8, "experiment", **an_hour)
+    why(first, waiting=1)
+    second = cluster.submit("second", 8, "experiment", **an_hour)
+
+    story = why(second, waiting=2)
+    assert story["outlook"]["start_at"] - story["now"] == pytest.approx(7200, abs=300)
+    assert "It would be 2nd of 2 in line. Estimated start" in ask(cluster, "why", second.id).stdout
+
+    # Its victim never really goes, but would have.
+    urgent = cluster.submit("urgent", 8, "standard", team="b", **an_hour)
+    story = why(second, waiting=3)
+    assert story["outlook"]["place"] == 3
+    assert story["outlook"]["start_at"] - story["now"] == pytest.approx(7200, abs=300)
+    assert "in line" not in ask(cluster, "why", urgent.id).stdout
+
+    link = ask(cluster, "dashboard").stdout.strip()
+    page.goto(link)
+    expect(page.locator("#queue")).to_contain_text(second.id, timeout=120_000)
+    check_page(page, "shadow-overview")
+    page.goto(f"{link}#job?id={second.id}")
+    expect(page.locator("#job-now")).to_contain_text("3 of 3", timeout=120_000)
+    expect(page.locator("#job-now")).to_contain_text("Giveway would keep it waiting too")
+    check_page(page, "shadow-job")
 
 
 @pytest.mark.slow

@@ -205,8 +205,13 @@ class Shadow:
 
     def why(self, job_id: str) -> JobStory:
         job = self.jobs_named(job_id)[0]
-        decisions = self._known["decisions"].get(job["id"], [])
-        return {**cast(JobStory, job), "now": time.time(), "decisions": decisions, "shadow": True}
+        return {
+            **cast(JobStory, job),
+            "now": time.time(),
+            "decisions": self._known["decisions"].get(job["id"], []),
+            "outlook": self._known["outlooks"].get(job["id"]),
+            "shadow": True,
+        }
 
 
 def find_shadow(cluster: Cluster) -> Shadow | None:

@@ -54,13 +54,14 @@ _AT_NOTICE = {
 
 def print_story(story: JobStory, last_output: Sequence[bytes] = ()) -> None:
     now = story.get("now") or time.time()
+    verb = "would be" if story.get("shadow") else "is"
     lines = [
         SHADOW_MODE if story.get("shadow") else None,
         _describe_job(story, now),
         describe_closure(story["reason"]),
         *_describe_tasks(story),
         *describe_periods_ahead(story),
-        _describe_estimate(story.get("outlook"), story["reason"], now),
+        _describe_estimate(story.get("outlook"), story["reason"], now, verb),
         *describe_deadline(story),
         _describe_cap(story),
         _describe_idleness(story),
@@ -198,7 +199,7 @@ def _describe_state(job: JobStatus, now: float) -> str:
 
 
 def _describe_estimate(
-    estimate: StartEstimateStatus | None, reason: ReasonStatus | None, now: float, verb: str = "is"
+    estimate: StartEstimateStatus | None, reason: ReasonStatus | None, now: float, verb: str
 ) -> str | None:
     if not estimate:
         return None

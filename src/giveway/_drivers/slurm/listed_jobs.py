@@ -56,7 +56,7 @@ class SlurmJobs(JobSource):
             is_held=record.is_held,
             nodes=[record.nodelist] if record.is_running else [],
             time_limit=record.time_limit,
-            idle=view.idle.describe(self._clock.now()) if view and view.idle else None,
+            idle=self.idleness_of(view) if view else None,
         )
 
     def _listed_record(self, record: Job) -> ListedJob:

@@ -37,7 +37,7 @@ class Publisher:
                 idle = idle_report(view, now)
                 if idle and self._shadow:
                     idle["stop_at"] = None
-                    idle["text"] = f"{idle['text'].partition(';')[0]}; shadow mode stops no job"
+                    idle["text"] = self._monitoring.job_source.idleness_of(view) or ""
                 jobs[view.job.id] = {
                     "started_at": known.record.start or 0,
                     "utilisation": uses.get(view.job.id),

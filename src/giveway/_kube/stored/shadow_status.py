@@ -5,7 +5,12 @@ from typing import TypedDict
 
 from giveway._kube.client.kubeconfig import ClusterConfig
 from giveway._protocol.home import Home
-from giveway._protocol.status import DecisionStatus, SchedulerStatus, StatusFile
+from giveway._protocol.status import (
+    DecisionStatus,
+    SchedulerStatus,
+    StartEstimateStatus,
+    StatusFile,
+)
 
 
 class ShadowContents(TypedDict):
@@ -15,6 +20,8 @@ class ShadowContents(TypedDict):
     names: dict[str, list[str]]
     """The jobs' ids, by those of their pods and workloads."""
     decisions: dict[str, list[DecisionStatus]]
+    outlooks: dict[str, StartEstimateStatus]
+    """The places and estimates of the jobs that Giveway would keep waiting."""
 
 
 class ShadowStatus(StatusFile, ShadowContents):

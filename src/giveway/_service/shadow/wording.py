@@ -139,9 +139,10 @@ def coverage_of(report: Report) -> Iterator[str]:
         else:
             yield f"{text}, which is all of the period."
         if cluster["measured_seconds"] < watched * _WELL_MEASURED:
+            advice = "" if cluster["measured_seconds"] else " That needs --prometheus."
             yield (
                 f"Its GPUs' use was measured in {cluster['measured_seconds'] / watched:.0%} of the "
-                "time watched, and no idleness is known of the rest. That needs --prometheus."
+                f"time watched, and no idleness is known of the rest.{advice}"
             )
 
 

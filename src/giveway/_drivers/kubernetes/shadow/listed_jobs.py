@@ -11,6 +11,7 @@ class ShadowJobs(KubernetesJobs):
     """A job's reason says what Giveway would have done. No command acts on another's pods."""
 
     command_flag = None
+    is_shadow = True
 
     def __init__(self, driver: KubernetesDriver, judge: Judge) -> None:
         super().__init__(driver)

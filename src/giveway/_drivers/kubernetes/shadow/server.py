@@ -13,7 +13,7 @@ from giveway._drivers.kubernetes.metering.telemetry import PodTelemetryPoller
 from giveway._drivers.kubernetes.shadow.judge import Judge
 from giveway._drivers.kubernetes.shadow.listed_jobs import ShadowJobs
 from giveway._drivers.kubernetes.shadow.runs import RealRuns
-from giveway._drivers.kubernetes.shadow.status import contents_of
+from giveway._drivers.kubernetes.shadow.status import Estimator, contents_of
 from giveway._drivers.kubernetes.status.report import problems_of
 from giveway._drivers.kubernetes.sync.desired_jobs import SNOOZE_COMMAND
 from giveway._drivers.kubernetes.sync.restart_history import RestartHistory
@@ -127,7 +127,8 @@ class _Server:
         self._recorder = ShadowRecorder(
             monitoring, source, title, judge.verdicts, judges_order=True
         )
-        self._files = StatusFiles(lambda: contents_of(driver, judge, self._problems()))
+        self._estimator = estimator = Estimator(driver, monitoring)
+        self._files = StatusFiles(lambda: contents_of(driver, judge, estimator, self._problems()))
 
     async def run(self, stopping: asyncio.Event) -> None:
         driver, monitoring = self._driver, self._monitoring
@@ -162,6 +163,7 @@ class _Server:
         await asyncio.gather(
             self._monitoring.run(),
             self._record(),
+            self._estimator.run(),
             self._files.keep(self._home.status_file, 0o600, _PUBLISH_EVERY, dashboard_link),
         )
 
