@@ -4,6 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 KUBERNETES := kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-node=1.34.3 \
 	kubernetes-helm etcd
+VENUS := $(TRACES)/traces/venus
 AXE := axe-core@4.14.1
 # See tests/ordering.py.
 IN_OUR_ORDER := --dist loadgroup --no-loadscope-reorder
@@ -33,20 +34,30 @@ test-gpu: install frameworks
 	$(BIN)/pytest -m gpu tests/gpu
 
 # TRACES is a folder with the public traces and their checker. Without it, replays are left out.
-bench: install kubernetes
+bench: install frameworks kubernetes
 	$(BIN)/python benchmarks/engine.py
 	$(BIN)/python benchmarks/million_rows.py
 	$(BIN)/python benchmarks/client_start.py
+	$(BIN)/python benchmarks/notice_check.py
+	$(BIN)/torchrun --nproc-per-node 2 benchmarks/notice_check.py
 	$(BIN)/python -m benchmarks.start_estimates
 	$(BIN)/python -m benchmarks.one_machine
 	$(BIN)/python -m benchmarks.slurm_poll
+	$(BIN)/python -m benchmarks.slurm_fidelity
 	$(BIN)/python -m benchmarks.dashboard
 	$(BIN)/python -m benchmarks.views_over_time
+	$(BIN)/python -m benchmarks.measured_use
+	$(BIN)/python -m benchmarks.month_of_telemetry
 	$(BIN)/python -m benchmarks.kubernetes
 	$(BIN)/python -m benchmarks.kubernetes --only claims --nodes 500
-	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/replay.py "$(TRACES)"
-	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/draws.py "$(TRACES)"
-	[ -z "$(TRACES)" ] || $(BIN)/python benchmarks/deadlines_and_maintenance.py "$(TRACES)"
+ifneq ($(TRACES),)
+	$(BIN)/python benchmarks/replay.py "$(TRACES)"
+	$(BIN)/python benchmarks/draws.py "$(TRACES)"
+	$(BIN)/python benchmarks/deadlines_and_maintenance.py "$(TRACES)"
+	$(BIN)/python benchmarks/packing.py "$(TRACES)"
+	$(BIN)/giveway simulate "$(VENUS)/jobs.csv" --nodes "$(VENUS)/nodes-tight.csv" --runs .venv/runs.csv
+	$(BIN)/python benchmarks/like_jobs.py "$(VENUS)/jobs.csv" .venv/runs.csv
+endif
 
 lint: install
 	$(BIN)/ruff check .

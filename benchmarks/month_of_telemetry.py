@@ -1,16 +1,20 @@
 """An audit of 30 days of 1,000 GPUs, sampled every 30 s, from a Prometheus with its default limits.
 
 Beside it are the plain queries for the same samples, and a replay that reads them as jobs' use.
-Run: python -m benchmarks.month_of_telemetry
+Run: python -m benchmarks.month_of_telemetry [NODES], where a node has 8 GPUs.
 """
 
+import resource
 import struct
+import sys
 import tempfile
 import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 from urllib.parse import urlencode
+
+import psutil
 
 from giveway import whatif
 from tests.audit.dumps import Dump, found_in
@@ -66,18 +70,21 @@ def replay(folder, prometheus, nodes, now):
     (folder / "nodes").write_text("\n".join(["node,gpus", *(f"{node},8" for node in nodes)]))
     (folder / "policy").write_text("team_defaults: {reclaim_idle: true}")
     inputs = {"nodes": folder / "nodes", "policies": folder / "policy", "sizing": False}
-    began, cpu_began = time.monotonic(), time.process_time()
+    server = psutil.Process(prometheus.process.pid)
+    began, cpu_began, servers_cpu = time.monotonic(), time.process_time(), server.cpu_times()
     report = whatif.simulate(folder / "jobs", prometheus=prometheus.url, **inputs)
     print(
         f"giveway simulate: {time.monotonic() - began:.0f} s, "
-        f"{time.process_time() - cpu_began:.0f} s of its own CPU, "
+        f"{time.process_time() - cpu_began:.1f} s of its own CPU, "
+        f"{sum(server.cpu_times()[:2]) - sum(servers_cpu[:2]):.1f} s of Prometheus', "
+        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB at the process's peak, "
         f"{report['history']['use']['measured_pct']}% measured, "
         f"{report['results'][0]['idle']['reclaims']} reclaims"
     )
 
 
-def main(folder):
-    dump, nodes, now = Dump(folder), [f"n-{number}" for number in range(NODES)], int(time.time())
+def main(folder, count):
+    dump, nodes, now = Dump(folder), [f"n-{number}" for number in range(count)], int(time.time())
     for node in nodes:
         dump.node(node).pod(f"on-{node}", 8, node, age=800)
     with Prometheus(folder / "prometheus", "--web.enable-remote-write-receiver") as prometheus:
@@ -97,4 +104,4 @@ def main(folder):
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    main(Path(scratch))
+    main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else NODES)

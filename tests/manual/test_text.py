@@ -97,3 +97,11 @@ def test_the_policies_in_the_guides_draw_no_warning(name):
     assert policies
     for text in policies:
         assert policy_warnings(parse_policy(text)) == [], text
+
+
+def test_make_runs_every_benchmark():
+    makefile = (ROOT / "Makefile").read_text()
+    run = set(re.findall(r"benchmarks[./](\w+)", makefile))
+
+    # The one that is left only sets up a Slurm for another.
+    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} - run == {"slurm"}
