@@ -39,7 +39,7 @@ def test_no_shortcut_changes_a_decision_among_gates_and_sweeps(seed):
 
     play(cluster, seed, gates=True, **OLD_RULES if seed % 4 == 3 else {})
 
-    assert any(job.tasks for job in cluster.jobs.values())
+    assert any(job.sweep for job in cluster.jobs.values())
 
 
 @pytest.mark.parametrize("seed", [0, SHORT_AND_AT_A_LIMIT, *MORE_SEEDS[:30]])

@@ -221,7 +221,7 @@ def test_shadow_mode_prices_idle_gpus_and_has_a_dashboard(site, slurm, page):
     assert "shadow mode stops no job" in ask("why", idle)
     page.goto(ask("dashboard").strip())
     expect(page.locator("header")).to_contain_text("shadow mode", timeout=120_000)
-    expect(page.locator("#idle")).to_contain_text("under 5% busy", timeout=120_000)
+    expect(page.locator("#idle")).to_contain_text("shadow mode stops no job", timeout=120_000)
     check_page(page, "slurm-shadow-overview")
     page.locator("#idle").get_by_role("link").click()
     expect(page.locator("#job-now")).to_contain_text("shadow mode stops no job", timeout=120_000)

@@ -131,5 +131,5 @@ def _running_job(monitoring: Monitoring, view: JobView, use: float | None, now: 
     return _job(monitoring, view) | {
         "use": None if use is None else round(use),
         "note": view.reason.describe(now) if is_stopping else note,
-        "idle": view.idle.describe(now) if view.idle else None,
+        "idle": monitoring.job_source.idleness_of(view),
     }
