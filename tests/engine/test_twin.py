@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 import pytest
 
-from giveway._engine import queue
+from giveway._engine import Engine, queue
 from giveway._engine.admission import wake_ups
 from giveway._engine.preemption.bounds import Bounds
 from giveway._model.decisions import ACTIONS
@@ -68,6 +68,33 @@ def test_no_shortcut_changes_a_decision_among_claims(seed):
 
     placements = (getattr(each, "placement", ()) for each in cluster.decisions)
     assert any(binding.claimed for placement in placements for binding in placement)
+
+
+class UnwatchedCheck(TwinCheck):
+    """Its twin is an ordinary engine, which is never asked how its jobs stand."""
+
+    def __init__(self, engine):
+        self.engine = engine
+        self.twin = Engine(engine.policy)
+        self.renewed_reasons = 0
+
+    def _on_both(self, call):
+        made = call(self.engine)
+        assert made == call(self.twin), "a look at the jobs changed a decision"
+        self.engine.jobs()
+        self.engine.short_of_nodes()
+        shown = self.engine._state.shown_reasons.items()
+        self.renewed_reasons += sum(reason != each.refusal.reason for each, reason in shown)
+        return made
+
+
+@pytest.mark.parametrize("seed", [0, 13, *MORE_SEEDS[2:6]])
+def test_bringing_reasons_up_to_date_changes_no_decision(seed):
+    cluster = Cluster(UnwatchedCheck)
+
+    play(cluster, seed, limits=True, calendar=seed % 2)
+
+    assert cluster.auditor.renewed_reasons
 
 
 def play_quick_seeds():
