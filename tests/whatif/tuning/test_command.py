@@ -135,6 +135,8 @@ def test_when_time_runs_out_it_says_so_and_writes_a_policy(file, tuned):
     done = giveway("simulate", file(BUSY), "--nodes=1x8", "--tune", tuned, "--tune-for=0.001s")
 
     assert "a longer --tune-for may find more" in done.stdout
+    assert "The search ran out of time before it had found a policy" in comment_of(tuned)
+    assert "There may still be one." in comment_of(tuned)
     assert parse_policy(tuned.read_text()) == parse_policy("")
 
 

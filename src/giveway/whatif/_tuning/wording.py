@@ -43,15 +43,17 @@ _DOUBTS_OF_A_GAIN = {
 
 def describe_verdict(tuning: Report) -> str:
     verdict = tuning["verdict"]
+    cut_short = "ran out of time" if tuning["ended_by"] == SearchEnd.TIME else "was stopped"
     if verdict == Verdict.NOTHING_BETTER:
         if tuning["ended_by"] == SearchEnd.FINISHED:
             return "The search found no policy that is clearly better than yours."
         return (
-            "The search found no policy that is clearly better than yours, before it was stopped."
+            f"The search {cut_short} before it had found a policy that is clearly better than "
+            "yours. There may still be one."
         )
     if verdict == Verdict.UNPROVEN:
         text = (
-            "The search was stopped before it had proven any change, so it made none. The most "
+            f"The search {cut_short} before it had proven any change, so it made none. The most "
             f"promising, which is unproven, is '{tuning['unproven']['title']}'."
         )
         if check := tuning["check"]:
