@@ -22,6 +22,8 @@ ROOM_BY_A_START = 247
 FAR_FROM_PAYING = 312
 # In this one, a job at its user's limit comes to have enough GPUs of lower ranks to preempt.
 SHORT_AND_AT_A_LIMIT = 1194
+# In this one, a team's first job takes weight from its parent's, which puts that team ahead.
+WEIGHT_SPLIT_ANEW = 17
 
 
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, ROOM_BY_A_START, FAR_FROM_PAYING, *MORE_SEEDS])
@@ -51,7 +53,7 @@ def test_no_shortcut_changes_a_decision_under_limits(seed):
     assert any(isinstance(each.reason, HELD_BY_POLICY) for each in cluster.decisions)
 
 
-@pytest.mark.parametrize("seed", [*range(2), *MORE_SEEDS[:60]])
+@pytest.mark.parametrize("seed", [*range(2), WEIGHT_SPLIT_ANEW, *MORE_SEEDS[6:66]])
 def test_no_shortcut_changes_a_decision_under_a_calendar(seed):
     cluster = Cluster(TwinCheck)
 

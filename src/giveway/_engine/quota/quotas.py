@@ -104,6 +104,8 @@ class Quotas:
             self.usage[ancestor].subtree_jobs += change
         if usage.own_jobs in (0, change):
             self.fair_share.forget_weights(team)
+            if team.root.children:
+                self._changes.other = True  # Its relatives' parts of their parent's weight change.
         elif usage.own_jobs == 2 * change:
             self._changes.other = True  # With a backlog, the team's first job may take turns.
 
