@@ -31,3 +31,11 @@ class DateClock(Clock):
 
     def now(self) -> float:
         return time.time()
+
+
+def to_the_second(date: float) -> int:
+    """Round a date so that servers whose clocks differ a little agree on it.
+
+    It rounds up from a quarter, so that neither a whole second nor a half lies on the edge.
+    """
+    return round(date + 0.25)

@@ -15,7 +15,7 @@ from giveway._model.events import Event
 from giveway._model.job import Job
 from giveway._model.reasons import Cleared, Reason, Reclaimed
 from giveway._protocol.units import show_duration
-from giveway._service.clock import Clock
+from giveway._service.clock import Clock, to_the_second
 from giveway._service.fleet_forecast import FleetForecast
 from giveway._service.job_source import JobSource
 from giveway._service.metering.ledger_writer import WARN_AT, LedgerWriter
@@ -180,8 +180,7 @@ class Monitoring:
     async def _post_job_in_the_way(self, job: Job, period: Period) -> None:
         if not self._is_unsaid((job.id, job.submitted_at, "in the way", period)):
             return
-        # Servers' clocks differ a little, and the mark has to be the same for them all.
-        date = round(self.clock.to_wall(period.starts_at) + 0.25)
+        date = to_the_second(self.clock.to_wall(period.starts_at))
         mark = f"in the way {self.source} {job.id!a} {period.name!a} {date}"
         if await self.ledger_writer.is_news(mark):
             what = Cleared(period).describe(self.clock.now())

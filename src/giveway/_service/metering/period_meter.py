@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from giveway._model.calendar import BookingView
+from giveway._service.clock import to_the_second
 from giveway._store.ledger.rows import PeriodRow
 
 
@@ -31,8 +32,7 @@ class PeriodMeter:
             if booking.devices and since <= until:
                 row = PeriodRow(
                     name=period.name,
-                    # Servers' clocks differ a little, and the date has to be the same for them all.
-                    date=round(period.starts_at + date_ahead + 0.25),
+                    date=to_the_second(period.starts_at + date_ahead),
                     team=period.team,
                     reason=period.reason,
                     gpus=booking.gpus,

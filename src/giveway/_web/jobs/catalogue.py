@@ -62,8 +62,8 @@ class Catalogue:
         self._monitoring = monitoring
         self._source = monitoring.job_source
         # A copy costs more than its making, since every open page's search is then done again.
-        self._current = Paced(self._read_current, times=100, longest_pause=15)
-        self._ended = Paced(self._read_ended, times=100, longest_pause=15)
+        self._current = Paced(self._read_current, times=100, longest_pause=15, on_drop=self._forget)
+        self._ended = Paced(self._read_ended, times=40, longest_pause=15)
         self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
         self._joined: tuple[object, object, asyncio.Future[Listing]] | None = None
         """What tells the parts of the latest listing from others, those parts, and the listing."""
@@ -84,8 +84,9 @@ class Catalogue:
             reading = self._ended.get(within), self._outlooks.get(within)
             ended, outlooks = await asyncio.gather(*reading)
         parts = (current, ended, outlooks)
-        # Among many jobs, those that have just ended are not worth a listing of their own.
-        identities = id(current), id(outlooks), id(ended) if are_few else ended is None
+        # Among many jobs, a listing is made again only for those that ended before the copy.
+        has_caught_up = ended and ended.at >= current.at
+        identities = id(current), id(outlooks), id(ended) if are_few else has_caught_up
         if self._joined is None or self._joined[0] != identities:
             listing = asyncio.ensure_future(asyncio.to_thread(self._join, *parts))
             self._joined = identities, parts, listing
@@ -100,6 +101,9 @@ class Catalogue:
 
     async def outlooks(self) -> Outlooks | None:
         return await self._outlooks.get(_WAIT_FOR_THE_REST)
+
+    def _forget(self) -> None:
+        self._joined = None
 
     def _join(self, current: _Copy, ended: _Copy | None, outlooks: Outlooks | None) -> Listing:
         jobs = current.jobs

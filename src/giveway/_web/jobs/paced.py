@@ -17,8 +17,15 @@ class Paced(Generic[T]):
     Nothing is made unless someone asks, and a value that nobody has asked to renew is dropped.
     """
 
-    def __init__(self, make: Callable[[], Awaitable[T]], times: int, longest_pause: float) -> None:
+    def __init__(
+        self,
+        make: Callable[[], Awaitable[T]],
+        times: int,
+        longest_pause: float,
+        on_drop: Callable[[], None] = lambda: None,
+    ) -> None:
         self._make = make
+        self._on_drop = on_drop
         self._times = times
         self._longest_pause = longest_pause
         self.last: T | None = None
@@ -70,3 +77,4 @@ class Paced(Generic[T]):
 
     def _drop(self) -> None:
         self.last = None
+        self._on_drop()

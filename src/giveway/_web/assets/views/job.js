@@ -123,7 +123,8 @@ function showCheckpoints(story) {
   if (!story.knows_lost_work) return fill("job-checkpoints", heading, [paragraph("The scheduler is not told of this job's checkpoints. Its owner can see them with 'giveway why'.")]);
   const lost = sum(attempts.map((attempt) => attempt.lost));
   const hours = sum(attempts.map((attempt) => attempt.lost * attempt.gpus)) / 3600;
-  const took = checkpoints?.save_seconds ? `, and took ${formatDuration(Math.ceil(checkpoints.save_seconds))}` : "";
+  const seconds = checkpoints?.save_seconds;
+  const took = seconds ? `, and took ${seconds < 1 ? "under 1s" : formatDuration(seconds)}` : "";
   const last = checkpoints?.saved_at ? `${formatMoment(checkpoints.saved_at, story)}, ${formatDuration(story.now - checkpoints.saved_at)} ago${took}` : "None was reported.";
   fill("job-checkpoints", heading, checkpoints && [facts([
     ["Saving", wayOfSaving(checkpoints.checkpoint)],
