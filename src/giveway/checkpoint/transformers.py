@@ -259,9 +259,10 @@ class GiveWay(TrainerCallback):  # type: ignore[misc]
         self, trainer: Any, log_evaluate_and_save: Callable[[], None]
     ) -> None:
         """End an epoch's last step. By the first rule, notice has to wait."""
-        if self._is_notice_waiting and trainer.control.should_save:
+        control = trainer.control
+        if self._is_notice_waiting and control.should_save and not control.should_training_stop:
             # If each epoch is one step and is saved here, the second rule would never let it stop.
-            trainer.control.should_save = False
+            control.should_save = False
             self._is_save_postponed = True
         log_evaluate_and_save()
 
