@@ -160,7 +160,13 @@ def compare(trials, case, keeper):
     excuse = theirs.node and trials.excuse(case, theirs)
     trials.remove(theirs)
     must_fit = bool(theirs.node) and not excuse
-    ours = trials.run(OURS, case, must_fit)
+    try:
+        ours = trials.run(OURS, case, must_fit)
+    except AssertionError as error:
+        # kube-scheduler chooses at random, so the seed alone cannot bring this state back.
+        held = [(each.node, _results(each)) for each in trials.residents]
+        error.add_note(f"kube-scheduler gave {theirs.node}, {_results(theirs)}, beside {held}")
+        raise
     assert not (ours.node and trials.faults(case, ours)), (trials.faults(case, ours), ours)
     assert not must_fit or choices_of(ours) <= choices_of(theirs), (ours, theirs)
 

@@ -138,6 +138,9 @@ def test_admin_access_takes_nothing_and_has_a_device_once_in_a_claim(fleet):
     assert fleet.claims(watching).gpu_count == 0
     [rule] = fleet.claims(watching, request(name="own", of=ANY)).rules
     assert (rule.choices, rule.distinct) == (("c/gpu", "c/own"), True)
+    # These two may have one device between them, if it allows several allocations.
+    rules = fleet.claims(watching, request(name="one", of=ANY), request(name="two", of=ANY)).rules
+    assert [rule.choices for rule in rules] == [("c/gpu", "c/one"), ("c/gpu", "c/two")]
 
 
 @pytest.mark.parametrize(

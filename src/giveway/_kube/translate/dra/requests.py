@@ -132,9 +132,14 @@ def _rules(name: str, spec: ResourceClaimSpec) -> Iterator[AttributeRule]:
             )
         choices = tuple(f"{name}/{way}" for way in ways if is_named_in(way, constraint.requests))
         yield AttributeRule(attribute, choices, distinct=not constraint.match_attribute)
-    if len(spec.devices.requests) > 1 and any(each.admin_access for each in ways.values()):
+    admins = [way for way, each in ways.items() if each.admin_access]
+    if admins and len(spec.devices.requests) > 1:
         # Admin access takes nothing, so nothing else keeps one claim from having a device twice.
-        yield AttributeRule(IDENTITY, tuple(f"{name}/{way}" for way in ways), distinct=True)
+        # Each other request has a rule of its own, since two of those may share a device.
+        others = [alternatives(r) for r in spec.devices.requests if r.name not in admins]
+        for of_one_request in others or [{}]:
+            choices = tuple(f"{name}/{way}" for way in (*admins, *of_one_request))
+            yield AttributeRule(IDENTITY, choices, distinct=True)
 
 
 def _within_the_limit(name: str, spec: ResourceClaimSpec) -> list[dict[str, ExactDeviceRequest]]:
