@@ -272,6 +272,10 @@ def test_without_a_controller_no_job_ends_or_idles(site, slurm, fault):
     controller = int((slurm.folder / "cluster/slurmctld.pid").read_text())
 
     if fault == "stopped":
+        # Until a node registers with the new controller, its jobs are given GPUs with no index.
+        for node in slurm.node_names:
+            site.callback(slurm.start, node)
+            site.callback(slurm.stop, node)
         slurm.stop("slurmctld")
     else:
         os.kill(controller, signal.SIGSTOP)

@@ -32,7 +32,8 @@ def story(ana):
     assert train.stdout.readline() == "started\n"
     [name] = ana.listed("--name", "train", "--state", "running")
     ana.does("requeue", name)
-    assert [train.stdout.readline() for _ in range(2)] == ["saved\n", "started\n"]
+    lines = [train.stdout.readline() for _ in range(2)]
+    assert lines == ["saved\n", "started\n"], lines
     train.terminate()
     done = finish(train)
     assert (done.returncode, done.stdout) == (130, "saved\n"), done
