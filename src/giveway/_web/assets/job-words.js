@@ -1,11 +1,11 @@
 // This module words what the list of jobs, a job's page and the overview all say of a job.
 
 import { addressOfJob } from "./address.js";
-import { createElement, createLink, fillTable, formatDuration } from "./show.js";
+import { createElement, createLink, dateFormat, fillTable, formatDuration } from "./show.js";
 
 const TONES = { running: "good", stopping: "warn", failed: "bad", "timed-out": "bad", preempted: "warn", reclaimed: "warn" };
-const TIME = new Intl.DateTimeFormat("en-GB", { hour: "2-digit", minute: "2-digit" });
-const DAY_AND_TIME = new Intl.DateTimeFormat("en-GB", { weekday: "short", day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+const TIME = dateFormat({ hour: "2-digit", minute: "2-digit" });
+const DAY_AND_TIME = dateFormat({ weekday: "short", day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
 
 export const isLive = (state) => ["waiting", "running", "stopping"].includes(state);
 export const labelOf = (job) => (job.name ? `${job.id} ${job.name}` : job.id);

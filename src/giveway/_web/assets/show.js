@@ -38,7 +38,13 @@ export function formatDuration(seconds) {
   return parseInt(rest) ? `${whole} ${rest}` : whole;
 }
 
-const DATE = new Intl.DateTimeFormat("en-GB", {
+// The format is made at its first use, since loading the time zones would hold up the first request.
+export function dateFormat(options) {
+  let made = null;
+  return { format: (milliseconds) => (made ??= new Intl.DateTimeFormat("en-GB", options)).format(milliseconds) };
+}
+
+const DATE = dateFormat({
   weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short",
 });
 

@@ -62,8 +62,8 @@ class Catalogue:
         self._monitoring = monitoring
         self._source = monitoring.job_source
         # A copy costs more than its making, since every open page's search is then done again.
-        self._current = Paced(self._read_current, times=100, longest_pause=15, on_drop=self._forget)
-        self._ended = Paced(self._read_ended, times=40, longest_pause=15)
+        self._current = Paced(self._read_current, times=100, longest_pause=30, on_drop=self._forget)
+        self._ended = Paced(self._read_ended, times=40, longest_pause=30)
         self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
         self._joined: tuple[object, object, asyncio.Future[Listing]] | None = None
         """What tells the parts of the latest listing from others, those parts, and the listing."""
