@@ -130,6 +130,18 @@ def _a_clusters_ledger(path):
             )
         ],
         reserved=[rows.ReservedSpan("class", "lab", NOON, end, *amounts)],
+        periods=[
+            rows.PeriodRow(
+                name="class",
+                date=int(NOON),
+                team="lab",
+                reason="teaching",
+                gpus={"H100": 4000},
+                devices={"n0": (0, 1, 2, 3)},
+                since=NOON,
+                until=end,
+            )
+        ],
         fleet=rows.FleetSpan(NOON, end, 8000),
         guarantees=rows.Guarantees(NOON, {"lab": 4000}),
     )
