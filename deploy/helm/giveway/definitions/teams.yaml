@@ -90,7 +90,7 @@ spec:
                 minLength: 1
                 nullable: true
               guarantee:
-                description: The GPUs that it can always get back. By default, the sum of its children's guarantees.
+                description: The GPUs that it has a right to. By default, the sum of its children's guarantees.
                 x-kubernetes-preserve-unknown-fields: true
                 minimum: 0
                 maximum: 1000000000.0
