@@ -17,6 +17,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -57,6 +60,10 @@ TIME_A_SEARCH = """(words) => new Promise((done) => {
     box.value = words;
     box.dispatchEvent(new Event("input"));
 })"""
+# This lists what a page has asked for in the last so many seconds, with when in them.
+REQUESTS_MADE = """(seconds) => performance.getEntriesByType("resource")
+    .map((entry) => [(entry.startTime - performance.now()) / 1000 + seconds, entry.name])
+    .filter(([at]) => at >= 0)"""
 
 
 class Fleet:
@@ -202,6 +209,25 @@ def time_the_views(browser, link, jobs):
     page.close()
 
 
+def send_again(requests, pool):
+    """Make the pages' requests at their times, as if their browsers were on other machines."""
+
+    def fetch(address):
+        headers = {"Authorization": "Bearer invented", "Accept-Encoding": "gzip"}
+        try:
+            with urllib.request.urlopen(urllib.request.Request(address, headers=headers)) as answer:
+                answer.read()
+        except urllib.error.HTTPError as error:
+            print(f"  refused: {address.rpartition('/')[2]}: {error.read().decode()}")
+
+    began = time.monotonic()
+    sent = []
+    for at, address in sorted(requests):
+        time.sleep(max(0, began + at - time.monotonic()))
+        sent.append(pool.submit(fetch, address))
+    return len([each.result() for each in sent])
+
+
 def time_the_scheduler(browser, link, server, seconds):
     flat_out(server, seconds)  # The first steps are slower, and the last view's work goes on.
     before, share_before = flat_out(server, seconds)
@@ -209,6 +235,7 @@ def time_the_scheduler(browser, link, server, seconds):
     pages.append(opened(browser, link, "#figures b")[0])
     watched, share_watched = flat_out(server, 2 * seconds)
     assert all(page.locator("#pulse").inner_text().startswith("Live") for page in pages)
+    requests = [each for page in pages for each in page.evaluate(REQUESTS_MADE, 2 * seconds)]
     for page in pages:
         page.close()
     after, share_after = flat_out(server, seconds)
@@ -218,6 +245,14 @@ def time_the_scheduler(browser, link, server, seconds):
     share_alone = (share_before + share_after) / 2
     print(f"scheduling's share of the server's CPU time: {share_alone:.1%} with no page,", end=" ")
     print(f"{share_watched:.1%} with them, {1 - share_watched / share_alone:.1%} less")
+    with ThreadPoolExecutor(PAGES) as pool:
+        sending = pool.submit(send_again, requests, pool)
+        asked, _ = flat_out(server, 2 * seconds)
+        count = sending.result()
+    last, _ = flat_out(server, seconds)
+    alone = (after + last) / 2
+    print(f"jobs a second with no page    {alone:6.0f} ({after:.0f} before, {last:.0f} after)")
+    print(f"  with their {count} requests alone {asked:5.0f}, {1 - asked / alone:.1%} fewer")
 
 
 def main():
