@@ -66,7 +66,7 @@ class Catalogue:
         self._ended = Paced(self._read_ended, times=40, longest_pause=30)
         self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
         self._joined: tuple[object, object, asyncio.Future[Listing]] | None = None
-        """What tells the parts of the latest listing from others, those parts, and the listing."""
+        """The latest listing's key, its parts (so that their ids stay unique), and the listing."""
 
     def close(self) -> None:
         for paced in (self._current, self._ended, self._outlooks):
@@ -84,7 +84,8 @@ class Catalogue:
             reading = self._ended.get(within), self._outlooks.get(within)
             ended, outlooks = await asyncio.gather(*reading)
         parts = (current, ended, outlooks)
-        # Among many jobs, a listing is made again only for those that ended before the copy.
+        # A long listing is costly. New ended jobs renew it only once for each copy of the
+        # current jobs: when they have first been read after that copy.
         has_caught_up = ended and ended.at >= current.at
         identities = id(current), id(outlooks), id(ended) if are_few else has_caught_up
         if self._joined is None or self._joined[0] != identities:
