@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from giveway._protocol.units import parse_duration
 from tests.audit.dumps import audit, found_in, wasteful
 from tests.prometheus import ENGINE, MEMORY, UTIL, Exporter, Prometheus, Server, series
 from tests.support import assert_refused, giveway
@@ -24,6 +25,10 @@ def samples(hours, value, until=0, every=60):
         (now - ago, value(ago / HOUR))
         for ago in range(int(hours * HOUR), int(until * HOUR) - 1, -every)
     ]
+
+
+def idle_time_of(finding):
+    return parse_duration(re.search(r"for at least ([^,.]+)", finding["evidence"])[1])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +90,8 @@ def test_idleness_is_judged_on_a_trailing_window_of_real_samples(dump):
         )
 
     assert found_in(report) == {"a/notebook": ("idle", 1), "a/light": ("sliceable", 0.858)}
-    assert re.search(r"for the last (5h 5\dm|6h)", report["findings"][0]["evidence"])
+    # Steps fall on multiples of 14 minutes, so the time of day decides how much of one is lost.
+    assert 6 * HOUR - 14 * 60 <= idle_time_of(report["findings"][0]) <= 6 * HOUR + 5 * 60
     assert (report["wasted_by_history"]["gpus"], report["use_unknown"]["gpus"]) == (1.858, 1)
     assert "the last 2h of 2 jobs, such as a/barely-measured" in report["doubts"][1]["text"]
     assert_refused(untrusted, "--prometheus-ca", exit_code=69)
@@ -134,7 +140,7 @@ def test_thirty_days_of_a_thousand_gpus_stay_within_the_limits(dump):
             prometheus.get(f"/api/v1/query_range?{urlencode(naive)}")
 
     assert (found_in(report), report["use_unknown"]["gpus"]) == ({"a/on-n-7": ("idle", 8)}, 0)
-    assert "for the last 20d" in report["findings"][0]["evidence"]
+    assert 492 * HOUR <= idle_time_of(report["findings"][0]) <= 501 * HOUR
 
 
 def test_a_query_that_is_too_heavy_is_cut_smaller_and_a_token_is_sent(dump):
@@ -169,4 +175,4 @@ def test_a_query_that_is_too_heavy_is_cut_smaller_and_a_token_is_sent(dump):
         report = dump.audit(*flags, "--window=8h")
 
     assert (found_in(report), 422 in statuses) == ({"a/idle": ("idle", 8)}, True)
-    assert "for the last 8h" in report["findings"][0]["evidence"]
+    assert idle_time_of(report["findings"][0]) == 8 * HOUR

@@ -118,7 +118,8 @@ def _idle(
     idle_for = max(utilization.idle_for, job.idle_for)
     if idle_for >= rules.after:
         basis = Basis.HISTORY
-        evidence = f"It has been under {rules.below:g}% busy for the last {show_duration(idle_for)}"
+        # The span in which it was last busy counts for nothing, so the time is a floor.
+        evidence = f"It has been under {rules.below:g}% busy for at least {show_duration(idle_for)}"
     elif snapshot:
         basis = Basis.SNAPSHOT
         evidence = f"It is {utilization.peak:.0f}% busy at this moment"
