@@ -1,11 +1,16 @@
 """These are small trainings under each framework. They save at notice, and can be resumed.
 
-Each takes a function that it calls in step SAVED_AT, and returns its steps and its last weights.
+Most take a function that they call in step SAVED_AT, and return their steps and last weights.
 """
+
+import json
+import tempfile
+from pathlib import Path
 
 import torch
 
 from giveway.checkpoint.pytorch import Training
+from tests.checkpoint.runs import outside_giveway
 
 STEPS, SAVED_AT = 5, 3
 
@@ -94,3 +99,11 @@ def transformers(at_the_step):
     )
     loss = trainer.train(resume_from_checkpoint=callback.latest("out")).training_loss
     return {"steps": steps, "weight": model.weight.item(), "loss": loss}
+
+
+def deepspeed(folder, last_step=0):
+    """This one runs in `folder`, and saves after `last_step`. It then returns nothing."""
+    script = Path(__file__).with_name("train_deepspeed.py")
+    with tempfile.NamedTemporaryFile("r") as result:
+        outside_giveway(folder, script, result.name, last_step, ranks=1)
+        return None if last_step else json.load(result)

@@ -23,9 +23,20 @@ from giveway._policy.load import load_policy
 from giveway.checkpoint import Checkpoints, _discovery, _notice
 from tests import processes
 from tests.drivers.local.harness import Machine
-from tests.released import folders, frameworks, outputs, slurm, state, stored, surface, texts
+from tests.released import (
+    folders,
+    frameworks,
+    outputs,
+    postgresql,
+    slurm,
+    state,
+    stored,
+    surface,
+    texts,
+)
 from tests.released import users_files as users
 from tests.released.texts import INPUTS
+from tests.store.postgres import Postgres
 from tests.support import ROOT
 
 KEPT = Path(__file__).with_name(giveway.__version__)
@@ -91,13 +102,25 @@ def keep_a_state_folder(draft):
     with a_machine() as machine:
         write(draft / "answers.json", state.keep(machine, INPUTS / "served.yaml", draft / "state"))
     for pattern in ("giveway.db", "*ledger.db"):
-        tables = [each for path in draft.glob(f"state/{pattern}") for each in _columns_in(path)]
-        empty = {name for name, _ in tables} - {name for name, is_filled in tables if is_filled}
-        assert not empty, f"have state.py put something in these, in {pattern}: {sorted(empty)}"
+        _check_columns(pattern, map(folders.rows_in, draft.glob(f"state/{pattern}")))
 
 
-def _columns_in(database):
-    for table, rows in folders.rows_in(database).items():
+def keep_a_ledger_in_postgresql(draft):
+    with a_machine() as machine, Postgres() as postgres:
+        address, answers = postgresql.keep(machine, INPUTS / "served.yaml", postgres)
+        _check_columns("PostgreSQL", [postgresql.rows_in(address)])
+        (draft / "postgresql.sql").write_text(postgresql.dump(machine, postgres, address))
+        write(draft / "postgresql.json", answers)
+
+
+def _check_columns(where, databases):
+    columns = [each for tables in databases for each in _columns_in(tables)]
+    empty = {name for name, _ in columns} - {name for name, is_filled in columns if is_filled}
+    assert not empty, f"have state.py put something in these, in {where}: {sorted(empty)}"
+
+
+def _columns_in(tables):
+    for table, rows in tables.items():
         yield table, bool(rows)
         for row in rows:
             yield from ((f"{table}.{column}", value is not None) for column, value in row.items())
@@ -134,6 +157,9 @@ def keep_checkpoints(draft):
         (folder := draft / "checkpoints" / train.__name__).mkdir()
         with _as_a_job_in(folder) as give_notice, pytest.raises(SystemExit):
             train(give_notice)
+    with a_folder() as folder:
+        ends["deepspeed"] = frameworks.deepspeed(folder)
+    frameworks.deepspeed(draft / "checkpoints/deepspeed", frameworks.SAVED_AT)
     write(draft / "trainings.json", ends)
 
 
@@ -171,6 +197,7 @@ def main():
         keep_the_policy(draft)
         keep_records(draft)
         keep_a_state_folder(draft)
+        keep_a_ledger_in_postgresql(draft)
         keep_slurms_files(draft)
         keep_a_users_files(draft)
         keep_the_surface(draft)

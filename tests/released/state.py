@@ -30,8 +30,13 @@ def serve(machine, policy):
     return machine.serve(4, policy.read_text(), [f"--dashboard=127.0.0.1:{free_port()}"])
 
 
-def keep(machine, policy, target):
-    """Write the state folder to `target`, and return what it answers."""
+def stop(machine):
+    machine.giveway("stop")
+    eventually(lambda: machine.server.poll() is not None)
+
+
+def run_jobs(machine, policy):
+    """Start a server, and give it jobs of each kind."""
     machine.server_patch = folders.RENAME_THE_HOST + _CALL_NO_HOOK
     serve(machine, policy)
 
@@ -40,14 +45,18 @@ def keep(machine, policy, target):
 
     _plain_jobs(machine, submit)
     _pipeline(machine, submit)
+
+
+def keep(machine, policy, target):
+    """Write the state folder to `target`, and return what it answers."""
+    run_jobs(machine, policy)
     token = machine.giveway("dashboard").stdout.partition("token=")[2].split()[0]
     jobs = answers(machine, ["1", "2", "3", "4", "7", "7.2", "8", "9", "10", "11"])
     drains = calendar(machine)
-    machine.giveway("stop")
-    eventually(lambda: machine.server.poll() is not None)
-    _a_clusters_ledger(machine.home.cluster_ledger)
+    stop(machine)
+    write_as_a_cluster(machine.home.cluster_ledger)
     found = {"jobs": jobs, "next": "12", "calendar": drains, "report": statement(machine)}
-    found["ledgers"] = ledgers(machine)
+    found["ledgers"] = ledgers(machine, machine.home.cluster_ledger)
     machine.clear_away()
     folders.copy_state(machine.home.path, target)
     shutil.copy(policy, target / "policy.yaml")
@@ -88,9 +97,9 @@ def _pipeline(machine, submit):
     machine.giveway("drain", "0", "1", *when, "--reason=new fans")
 
 
-def _a_clusters_ledger(path):
+def write_as_a_cluster(address):
     """Write, as a scheduler would, what one machine with virtual GPUs does not record."""
-    a_day(path)
+    a_day(address)
     whose = {"job": "lab/serve", "team": "lab", "user": "ann", "tier": "critical"}
     run = replace(
         msgspec.convert(filled(rows.Run), rows.Run),  # So a new column has a value too.
@@ -145,7 +154,7 @@ def _a_clusters_ledger(path):
         fleet=rows.FleetSpan(NOON, end, 8000),
         guarantees=rows.Guarantees(NOON, {"lab": 4000}),
     )
-    writing.write(ledger := Ledger(str(path)), batch)
+    writing.write(ledger := Ledger(str(address)), batch)
     ledger.close()
 
 
@@ -171,10 +180,10 @@ def statement(machine):
     return _printed(machine, "report", *_ALL_TIME, "--by=team,tier")["lines"]
 
 
-def ledgers(machine):
+def ledgers(machine, of_the_cluster):
     """Return what the reports that came after 0.1.0 say."""
     cluster = _printed(machine, "report", "--kubernetes", *_ITS_DAY, "--by=team,user")
-    ledger = f"--database={machine.home.cluster_ledger}"
+    ledger = f"--database={of_the_cluster}"
     shadow = _printed(machine, "report", "--shadow", ledger, *_ITS_DAY)
     return {
         "by job": _printed(machine, "report", *_ALL_TIME, "--by=job")["lines"],

@@ -1,5 +1,6 @@
 """Each release's names are still there, and what it stored still opens."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 import jsonschema
 import msgspec
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from ruamel.yaml import YAML
 
 from giveway._backends.choice import saved_default
@@ -19,6 +22,7 @@ from giveway._drivers.slurm.state import StateFile
 from giveway._kube.stored.restart_record import decode_records, encode_records
 from giveway._policy.load import load_policy
 from giveway._store.job_store import JobStore
+from giveway._store.ledger import tables
 from giveway._store.ledger.connection import Ledger
 from giveway.checkpoint import Checkpoints
 from giveway.jobs._call_files import read_outcome
@@ -26,7 +30,7 @@ from tests.checkpoint.conftest import give_notice  # noqa: F401
 from tests.checkpoint.runs import need
 from tests.drivers.local.harness import Job
 from tests.drivers.slurm.site import FakeSlurm, in_a_loop, serving
-from tests.released import folders, outputs, slurm, state, stored, surface, texts
+from tests.released import folders, outputs, postgresql, slurm, state, stored, surface, texts
 from tests.released import users_files as users
 from tests.support import ROOT, eventually
 
@@ -168,10 +172,32 @@ def test_migrations_lose_no_row_and_no_value(release, tmp_path):
 
         (JobStore(copy) if path.name == "giveway.db" else Ledger(str(copy))).close()
 
-        new = folders.rows_in(copy)
-        for table, rows in old.items():
-            for row in rows:
-                assert any(row.items() <= each.items() for each in new[table]), (table, row)
+        _assert_rows_kept(old, folders.rows_in(copy))
+
+
+def _assert_rows_kept(old, new):
+    for table, rows in old.items():
+        for row in rows:
+            assert any(row.items() <= each.items() for each in new[table]), (table, row)
+
+
+@having("postgresql.sql")
+def test_a_ledger_in_postgresql_opens_whole_and_is_added_to(release, machine, postgres):
+    address = postgres.restore(release / "postgresql.sql")
+    machine.environment["GIVEWAY_DATABASE"] = address
+    old = postgresql.rows_in(address)
+    assert all(old.values())
+
+    assert_kept(kept(release, "postgresql.json"), postgresql.answers(machine, address))
+
+    _assert_rows_kept(old, postgresql.rows_in(address))
+    with contextlib.closing(Ledger(address)) as ledger, ledger.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "ledger_version"})
+        assert compare_metadata(context, tables.metadata) == []
+    state.serve(machine, release / "state/policy.yaml")
+    machine.submit("true", "--name added").reaches("done")
+    state.stop(machine)
+    assert [run["name"] for run in postgresql.rows_in(address)["runs"]].count("added") == 1
 
 
 def _restore_state(release, machine):
@@ -208,7 +234,7 @@ def test_a_state_folder_opens_whole_and_its_jobs_go_on(release, machine):
 @having("state/hooks")
 def test_sweeps_gates_hooks_drains_and_verdicts_go_on(release, machine):
     answers = _restore_state(release, machine)
-    assert_kept(answers["ledgers"], state.ledgers(machine))
+    assert_kept(answers["ledgers"], state.ledgers(machine, machine.home.cluster_ledger))
 
     state.serve(machine, release / "state/policy.yaml")
 
@@ -303,9 +329,26 @@ def test_a_trainer_ends_as_if_it_had_never_stopped(release, name, tmp_path, give
     from tests.released import frameworks
 
     shutil.copytree(release / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
-    whole = kept(release, "trainings.json")[name]
 
     resumed = getattr(frameworks, name)(pytest.fail)
 
-    assert resumed.pop("steps") == whole.pop("steps")[frameworks.SAVED_AT :]
+    _assert_same_end(kept(release, "trainings.json")[name], resumed, frameworks.SAVED_AT)
+
+
+@pytest.mark.slow
+@pytest.mark.frameworks
+@having("checkpoints/deepspeed")
+def test_deepspeed_ends_as_if_it_had_never_stopped(release, tmp_path):
+    need("deepspeed")
+    from tests.released import frameworks
+
+    shutil.copytree(release / "checkpoints/deepspeed", tmp_path, dirs_exist_ok=True)
+
+    resumed = frameworks.deepspeed(tmp_path)
+
+    _assert_same_end(kept(release, "trainings.json")["deepspeed"], resumed, frameworks.SAVED_AT)
+
+
+def _assert_same_end(whole, resumed, saved_at):
+    assert resumed.pop("steps") == whole.pop("steps")[saved_at:]
     assert resumed == pytest.approx(whole, rel=1e-5)

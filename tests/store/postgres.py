@@ -51,3 +51,15 @@ class Postgres(contextlib.AbstractContextManager):
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    def dump(self, address):
+        command = [self._programs / "pg_dump", "--no-owner", "--no-privileges", address]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def restore(self, dump):
+        """Return the address of a new database that has what is in this file."""
+        address = self.new_database()
+        options = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", f"--file={dump}"]
+        command = [self._programs / "psql", *options, address]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return address
