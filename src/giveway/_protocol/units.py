@@ -20,6 +20,8 @@ _CLOCK = (
 _DAYS_AND_HOURS = "(?P<d>[0-9]{1,3})-(?P<h>[01]?[0-9]|2[0-3])(?::(?P<m>[0-5][0-9]))?"
 _MAX_TEXT_LENGTH = 100
 LONGEST_DURATION = 100 * 365 * 86400
+MIN_UNIX_TIME = 1e8
+"""A time below this is seconds from the start of a trace."""
 
 
 def parse_duration(text: str) -> float:

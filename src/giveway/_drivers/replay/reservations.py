@@ -12,9 +12,8 @@ from giveway._policy.recurrence import occurrences
 from giveway._policy.schema import DAY, CalendarEntry, Policy, Repeat
 from giveway._protocol.dates import parse_zone, show_moment
 from giveway._protocol.errors import UserError
-from giveway._protocol.units import count_of
+from giveway._protocol.units import MIN_UNIX_TIME, count_of
 
-_MIN_UNIX_TIME = 1e8
 _MAX_PERIODS = 200_000
 _MAX_NAMES_LISTED = 5
 
@@ -36,7 +35,7 @@ class HistoryClock(NamedTuple):
     @property
     def has_dates(self) -> bool:
         """Whether it has dates, or Unix times that were written as numbers."""
-        return self.origin is not None or self.first >= _MIN_UNIX_TIME
+        return self.origin is not None or self.first >= MIN_UNIX_TIME
 
     def show(self, seconds: float) -> str:
         if self.has_dates:
@@ -52,7 +51,7 @@ def with_reservations_dated(policy: Policy, clock: HistoryClock, source: str) ->
             _check_needs_no_dates(name, entry, source)
         elif entry.on_trace_clock:
             # As in a history, a large number is a Unix time already.
-            ahead = clock.ahead if entry.start < _MIN_UNIX_TIME else 0
+            ahead = clock.ahead if entry.start < MIN_UNIX_TIME else 0
             until = None if entry.until is None else entry.until + ahead
             entry = replace(entry, start=entry.start + ahead, until=until, on_trace_clock=False)
         entries[name] = entry

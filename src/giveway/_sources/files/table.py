@@ -1,7 +1,6 @@
 """This module reads tables as people and spreadsheets save them.
 
-It finds the header and the separator, and skips titles, remarks and totals. An error names the line
-and the column.
+It skips titles, remarks and totals. An error names the line and the column.
 """
 
 import csv
@@ -9,31 +8,30 @@ import itertools
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from msgspec import Struct
 
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
-from giveway._protocol.units import LONGEST_DURATION, parse_duration, parse_memory
+from giveway._protocol.units import LONGEST_DURATION, MIN_UNIX_TIME, parse_duration, parse_memory
 from giveway._sources.files.columns import Column, match_columns, normalise_heading
+from giveway._sources.files.header import (
+    DECORATION,
+    LINES_SEARCHED_FOR_HEADER,
+    SEPARATORS,
+    cut_into_columns,
+    find_header,
+)
 from giveway._sources.files.notation import DateOrder, Notation
 from giveway._sources.files.skipped_rows import ABOVE_HEADER, REMARK, TOTALS, SkippedRows
 from giveway._sources.files.text_file import MAX_LINE_LENGTH, TextFile
 
 T = TypeVar("T")
 
-LINES_SEARCHED_FOR_HEADER = 50
-_MAX_HEADER_LENGTH = 20_000
 _MAX_CACHED = 20_000
-SEPARATORS = (",", ";", "\t", "|", "\u2502")
-"""The last is the upright line of tables that are drawn in boxes."""
-DECORATION = re.compile(r"(?=.*(--|==|[\u2500-\u257f]{2}))[-=+|:\s\u2500-\u257f]+")
-"""This matches the lines that psql, MySQL, SQLite and Markdown draw around the cells."""
 _ROW_COUNT = re.compile(r"\(?([0-9]{1,9}) rows?(\)| affected\)| selected\.| in set.*)")
 """This matches the line with which psql, sqlcmd, SQL*Plus and MySQL end a table."""
-_RULER = re.compile(r" *-+( +-+)+\s*")
-"""Dashes under each heading show the columns of a table that has no separator."""
 _TOTAL = re.compile(r"(?i)(.* )?(sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt):?")
 _STATISTIC = re.compile(r"(?i)(all|overall|average|avg|mean|median):?")
 """These begin a row of totals too, but may also be real names."""
@@ -44,24 +42,10 @@ _MEANT_AS_DATE = re.compile(
     r"[0-9][-/]\w+[-/]|[0-9]\.[0-9]{1,2}\.[0-9]|^[A-Za-z]|[A-Za-z] [0-9]{4}\b"
 )
 _HOUR = 3600
-_MIN_UNIX_TIME = 1e8
-"""A time below this is seconds from the start of a trace."""
 _MAX_UNIX_TIME = 1e11
 """A time above this is in milliseconds."""
 _COMPACT_DATE_DIGITS = 12
 """A number of this length may be a date, as 203001310900 is."""
-
-
-class _Header(NamedTuple):
-    """This is a table's header line, split into headings."""
-
-    line: int
-    separator: str
-    headings: list[str]
-    starts: Sequence[int] = ()
-    """Where each column starts, if they have fixed widths."""
-    is_drawn: bool = False
-    """Whether a line is drawn under it. Such a table is for the eye, and quotes nothing."""
 
 
 class MissingColumnError(UserError):
@@ -136,7 +120,7 @@ class Row(Struct, gc=False):
             if moment > _MAX_UNIX_TIME:
                 moment /= 1000
                 table.has_milliseconds = True
-            if moment < _MIN_UNIX_TIME:
+            if moment < MIN_UNIX_TIME:
                 table.has_offsets = True
                 if not _HAS_UNIT.search(text):
                     table.bare_columns.add(column)
@@ -216,7 +200,7 @@ class Table:
         self.skipped = SkippedRows()
         # The limit is the whole process's, and by default far less than a line may be.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
-        header = self._find_header()
+        header = find_header(file, columns, required, self._possible_splits)
         self._header_line, self._separator, self._headings, self._starts, self._is_drawn = header
         self._count_rows_above_header()
         self._locate_columns()
@@ -341,7 +325,7 @@ class Table:
         for number, line in enumerate(self._lines_below_header(), start=self._header_line + 1):
             if _ROW_COUNT.fullmatch(line.strip()) or line.startswith("# "):
                 yield number, [line.strip()]
-            elif cells := _cut(line, self._starts):
+            elif cells := cut_into_columns(line, self._starts):
                 yield number, cells
             else:
                 self.file.fail(
@@ -382,43 +366,6 @@ class Table:
         """Yield each separator that a header may use, with the headings that it would give."""
         for separator in SEPARATORS:
             yield separator, [cell.strip().strip('"').strip() for cell in line.split(separator)]
-
-    def _find_header(self) -> _Header:
-        """Return the first line with all the required columns, or else the one with most."""
-        best = _Header(1, ",", [])
-        best_score = (0, 0)
-        for header in self._possible_headers():
-            matched = match_columns(self._columns, header.headings)
-            required = sum(any(name in matched for name in group) for group in self._required)
-            if (required, len(matched)) > best_score:
-                best = header
-                best_score = (required, len(matched))
-            if required == len(self._required):
-                break
-        return self._checked(best)
-
-    def _possible_headers(self) -> Iterator[_Header]:
-        lines = itertools.islice(self.file.lines(), LINES_SEARCHED_FOR_HEADER)
-        pairs = itertools.pairwise(itertools.chain(lines, [""]))
-        for number, (line, below) in enumerate(pairs, start=1):
-            start_of_line = line[:_MAX_HEADER_LENGTH].strip("\r\n")
-            is_drawn = DECORATION.fullmatch(below[:_MAX_HEADER_LENGTH]) is not None
-            if _RULER.fullmatch(below[:_MAX_HEADER_LENGTH]):
-                starts = [dashes.start() for dashes in re.finditer("-+", below)]
-                yield _Header(number, " ", _cut(start_of_line, starts), starts)
-            for separator, headings in self._possible_splits(start_of_line):
-                yield _Header(number, separator, headings, is_drawn=is_drawn)
-
-    def _checked(self, header: _Header) -> _Header:
-        line = next(itertools.islice(self.file.lines(), header.line - 1, None), "")
-        if len(line.rstrip("\r\n")) > _MAX_HEADER_LENGTH:
-            problem = f"the header is longer than {_MAX_HEADER_LENGTH:,} characters."
-            self.file.fail(f"{problem} Is this a table? Export fewer columns.", header.line)
-        if header.headings and header.separator in SEPARATORS and '"' in line:
-            # A quoted heading may hold the separator, which a plain split would cut at.
-            reader = csv.reader([line], delimiter=header.separator, skipinitialspace=True)
-            return header._replace(headings=[cell.strip() for cell in next(reader)])
-        return header
 
     def _count_rows_above_header(self) -> None:
         """Count the lines above the header that have enough cells to be data, and not a title."""
@@ -474,18 +421,3 @@ class Table:
             for position, heading in enumerate(self._headings)
             if heading and position not in positions
         ]
-
-
-def _cut(line: str, starts: Sequence[int]) -> list[str]:
-    """Cut a line into columns of fixed widths. Return no cells if its text runs across them."""
-    lines_up = not any(line[start - 1 : start].strip() for start in starts[1:])
-    # Programs disagree on how wide an accent or a Chinese character is, so wide gaps are surer.
-    if not (lines_up and line.isascii()):
-        cells = re.split(" {2,}", line.strip())
-        if len(cells) == len(starts):
-            return cells
-    if not lines_up:
-        return []
-    return [
-        line[start:end].strip() for start, end in itertools.pairwise([0, *starts[1:], len(line)])
-    ]

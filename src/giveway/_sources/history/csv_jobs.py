@@ -9,7 +9,7 @@ from giveway._model.resources import LEVELS, Topology
 from giveway._model.use import Stretch, excerpt
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import quoted
-from giveway._protocol.units import LONGEST_DURATION, count_of, show_duration
+from giveway._protocol.units import LONGEST_DURATION, MIN_UNIX_TIME, count_of, show_duration
 from giveway._sources.files.columns import MIB, SECONDS, Column
 from giveway._sources.files.notation import DateOrder
 from giveway._sources.files.table import Row, Table
@@ -27,7 +27,6 @@ from giveway._sources.records import (
 )
 
 _DEFAULT_TEAM = "default"
-_MIN_UNIX_TIME = 1e8
 _ZERO_DATES = ("1970-01-01", "0001-")
 _CLOCK_CHANGE = 2 * 3600
 """A job may seem to start this long before its submission, when the clocks go back."""
@@ -425,7 +424,7 @@ def _parse_start(row: Row, submit: float) -> float | None:
     if not row.has("start"):
         return submit + row.seconds("wait") if row.has("wait") else None
     text = row.text("start")
-    if submit > _MIN_UNIX_TIME and text.startswith(_ZERO_DATES):
+    if submit > MIN_UNIX_TIME and text.startswith(_ZERO_DATES):
         return None
     start = 0 if text == "0" else row.timestamp("start")
     if start >= submit - _CLOCK_CHANGE:
@@ -438,7 +437,7 @@ def _parse_start(row: Row, submit: float) -> float | None:
 def _has_end(row: Row, start: float) -> bool:
     """Return whether a job has ended. Some exports write a zero while it runs."""
     text = row.text("end")
-    is_zero = start > _MIN_UNIX_TIME and (text == "0" or text.startswith(_ZERO_DATES))
+    is_zero = start > MIN_UNIX_TIME and (text == "0" or text.startswith(_ZERO_DATES))
     return row.has("end") and not is_zero
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from giveway._protocol.units import count_of
 from giveway._slurm.tres import parse_tres
 from giveway._sources.files.columns import SECONDS, Column
+from giveway._sources.files.header import LINES_SEARCHED_FOR_HEADER
 from giveway._sources.files.notation import DateOrder
-from giveway._sources.files.table import LINES_SEARCHED_FOR_HEADER, Row
+from giveway._sources.files.table import Row
 from giveway._sources.files.text_file import TextFile
 from giveway._sources.records import (
     NEVER_STARTED,

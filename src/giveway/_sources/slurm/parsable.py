@@ -11,7 +11,8 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from giveway._sources.files.table import DECORATION, SEPARATORS, Row, Table
+from giveway._sources.files.header import DECORATION, SEPARATORS
+from giveway._sources.files.table import Row, Table
 
 _MAX_EXTRA_PIECES = 400
 _MAX_COLUMNS = 399
