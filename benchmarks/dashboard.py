@@ -39,6 +39,7 @@ TEAMS, USERS, PAGES = 20, 400, 20
 WORDS = ("train", "finetune", "eval", "ablation", "distil")
 SEARCHES = ("user-17", "finetune", "team-3 eval", "4242", "ablation-77", "nothing", "e", "user-399")
 STEADY_PAUSE = 0.05
+SUCCESS = Ending("exited", "it exited with code 0")
 # This waits until an element with some text has been painted, and counts from the navigation.
 TIME_UNTIL_SHOWN = """async ([selector, text]) => {
     do await new Promise(requestAnimationFrame);
@@ -129,9 +130,8 @@ class Fleet:
             started_at=now,
         )
 
-    def replace_a_job(self):
+    def replace_a_job(self, ending=SUCCESS):
         job_id = next(iter(self.running))
-        ending = Ending("exited", "it exited with code 0")
         self.monitoring.ledger_writer.meter.ended(
             self.running.pop(job_id), self.clock.now(), ending
         )

@@ -1,12 +1,15 @@
 """How the ledger's runs become a job's attempts, and how a costly value is shared."""
 
 import asyncio
+import threading
 
 import pytest
 
 from benchmarks.dashboard import Fleet
 from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed, Resized
 from giveway._store.ledger.job_history import PastRun
+from giveway._store.ledger.rows import Ending
+from giveway._web.jobs import catalogue
 from giveway._web.jobs.attempts import attempts_in, preemptor_in, with_replaced_pods
 from giveway._web.jobs.paced import Paced
 from giveway._web.jobs.routes import JobRoutes
@@ -89,3 +92,65 @@ def test_a_long_list_is_shown_before_its_places_are_worked_out(tmp_path):
     assert not first["is_whole"]
     assert first["counts"]["waiting"] + first["counts"]["running"] == 2100
     assert [row["outlook"]["place"] for row in whole["rows"]] == list(range(1, 51))
+
+
+async def renewed(routes, part, **query):
+    """Have one part of the list read again, with the others as they are, and return a page."""
+    await getattr(routes._catalogue, part)._renew()
+    return await routes.page(query)
+
+
+@pytest.mark.parametrize("jobs", [20, 2100], ids=["short", "long"])
+def test_a_job_stays_in_the_list_as_it_fails_whatever_the_ledger_has(tmp_path, monkeypatch, jobs):
+    async def watch():
+        fleet = Fleet(nodes=1, jobs=jobs, folder=tmp_path)
+        writer = fleet.monitoring.ledger_writer
+        routes = JobRoutes(fleet.monitoring)
+
+        def fail_a_job():
+            job_id = next(iter(fleet.running))
+            fleet.replace_a_job(Ending("exited", "it exited with code 1"))
+            return job_id
+
+        async def failed_after_reading(*parts):
+            for part in parts:
+                page = await renewed(routes, part, state="failed")
+            assert page["problem"] is None
+            return [row["id"] for row in page["rows"]]
+
+        earlier = fail_a_job()
+        writer.meter.latest_endings.clear()  # It ended under another server.
+        await writer.write(everything=True)
+        assert await failed_after_reading("_ended") == [earlier]
+
+        latest = fail_a_job()
+        assert await failed_after_reading("_current") == [latest, earlier]
+        assert await failed_after_reading("_ended", "_current") == [latest, earlier]
+        await writer.write(everything=False)
+        assert await failed_after_reading("_ended", "_current") == [latest, earlier]
+
+        monkeypatch.setattr(catalogue, "_LEDGER_ANSWERS_WITHIN", 0.01)
+        may_go_on = threading.Event()
+        busy = asyncio.create_task(writer.ask(lambda ledger: may_go_on.wait()))
+        await asyncio.sleep(0)
+        last = fail_a_job()
+        assert await failed_after_reading("_ended", "_current") == [last, latest, earlier]
+        may_go_on.set()
+        await busy
+        routes.close()
+        writer.close()
+
+    asyncio.run(watch())
+
+
+def test_a_gang_that_has_just_ended_is_judged_by_all_its_pods(tmp_path):
+    fleet = Fleet(nodes=1, jobs=20, folder=tmp_path)
+    fleet.replace_a_job()
+    fleet.monitoring.ledger_writer.close()
+    [(pod, at, done)] = fleet.monitoring.ledger_writer.meter.latest_endings
+    endings = [(pod, at, Ending("exited", "it exited with code 1")), (pod, at + 600, done)]
+
+    [gang] = catalogue._ended_since(at + 300, endings)
+
+    assert (gang.state, gang.gpus) == ("failed", 2 * pod.gpus["H100"])
+    assert catalogue._ended_since(at + 601, endings) == []

@@ -27,6 +27,7 @@ from giveway._service.metering.reserved_meter import ReservedMeter
 from giveway._store.ledger.rows import Batch, DeadlineRow, DecisionRow, Ending, Run, UsageInterval
 
 _MAX_BUFFERED = 200_000
+_ENDINGS_REMEMBERED = 10_000
 
 
 def ending_of(
@@ -92,6 +93,8 @@ class Meter:
         self._new: dict[str, _OpenRun] = {}
         """The open runs that have yet to be in a batch."""
         self._deadlines: dict[str, DeadlineRow] = {}
+        self.latest_endings: deque[tuple[Run, float, Ending]] = deque(maxlen=_ENDINGS_REMEMBERED)
+        """The runs that ended last, each with its end, for readers that cannot await the ledger."""
         self.reserved = ReservedMeter()
         self.periods = PeriodMeter()
         self.seen_until = math.inf
@@ -136,6 +139,7 @@ class Meter:
             open_run.advance(at)
             stretches = _latest(open_run.interval.stretches, open_run.use.stretches())
             self._ended.append(replace(open_run.interval, ending=ending, stretches=stretches))
+            self.latest_endings.append((open_run.interval.run, open_run.interval.until, ending))
 
     def recalled(self, ended_runs: Iterable[tuple[Run, float, Ending]]) -> None:
         """Enter runs from another record, each with its end. The ledger counts what it lacks."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow
+from giveway._store.ledger.rows import EXTERNAL_TIER, DecisionRow, Ending, Run
 from giveway._store.ledger.tables import decisions, runs
 
 
@@ -35,6 +35,34 @@ class PastRun(NamedTuple):
     used: float | None
     time_limit: float | None
     sweep: str | None
+
+    @classmethod
+    def of(cls, run: Run, ended_at: float, ending: Ending) -> "PastRun":
+        """Return the row that a run gets once its ending is written, but without its use."""
+        return cls(
+            key=run.key,
+            job=run.job,
+            kin=run.kin,
+            name=run.name,
+            user=run.user,
+            team=run.team,
+            tier=run.tier,
+            gpus=run.gpus,
+            node=run.node,
+            attempt=run.attempt,
+            checkpoint=run.checkpoint,
+            submitted_at=run.submitted_at,
+            waited=run.waited,
+            started_at=run.started_at,
+            ended_at=ended_at,
+            ending=ending.kind,
+            reason=ending.reason,
+            redone=ending.redone,
+            measured=None,
+            used=None,
+            time_limit=run.time_limit,
+            sweep=run.sweep or run.sweep_label,
+        )
 
 
 _COLUMNS = (

@@ -4,9 +4,10 @@ However many pages are open, the scheduler's jobs are read once for them all, a 
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from giveway._protocol.errors import UserError
@@ -15,7 +16,8 @@ from giveway._service.job_source import WAITING, ListedJob, Outlooks
 from giveway._service.monitoring import Monitoring
 from giveway._service.start_estimates import StartEstimates, estimate_starts, start_estimate_report
 from giveway._store.ledger.connection import Ledger
-from giveway._store.ledger.job_history import runs_ended_since
+from giveway._store.ledger.job_history import PastRun, runs_ended_since
+from giveway._store.ledger.rows import EXTERNAL_TIER, Ending, Run
 from giveway._web.jobs.attempts import attempts_in
 from giveway._web.jobs.listing import Listing
 from giveway._web.jobs.paced import Paced
@@ -31,13 +33,28 @@ _WAIT_FOR_THE_REST = 0.3
 _FEW_JOBS = 2000
 """With more, places and ended jobs take too long to be waited for. A later answer has them."""
 _LEDGER_ANSWERS_WITHIN = 3.0
+_ENDING_NOTICED_WITHIN = 10.0
 _NO_OUTLOOKS = Outlooks(0, {}, lambda job_id: {"place": None, "waiting": 0, "start_at": None})
 
 
-class _Copy(NamedTuple):
-    """This is some jobs as they were at one moment, or the reason why they could not be read."""
+class LedgerIsSlow(UserError):
+    """The ledger has not failed, but has other work to do first."""
+
+
+class _Current(NamedTuple):
+    """This is the jobs that had not ended at one moment."""
 
     at: float
+    jobs: list[ListedJob]
+    just_ended: list[ListedJob]
+    """Those that had, but that the last `_Ended` may lack. The latest comes first."""
+
+
+class _Ended(NamedTuple):
+    """This is the jobs that have ended, the latest first, or why they could not be read."""
+
+    whole_until: float
+    """It may lack those that ended after this moment."""
     jobs: list[ListedJob]
     problem: str | None = None
 
@@ -63,7 +80,7 @@ class Catalogue:
         self._source = monitoring.job_source
         # A copy costs more than its making, since every open page's search is then done again.
         self._current = Paced(self._read_current, times=100, longest_pause=30, on_drop=self._forget)
-        self._ended = Paced(self._read_ended, times=40, longest_pause=30)
+        self._ended = Paced(self._read_ended, times=100, longest_pause=60)
         self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
         self._joined: tuple[object, object, asyncio.Future[Listing]] | None = None
         """The latest listing's key, its parts (so that their ids stay unique), and the listing."""
@@ -84,10 +101,9 @@ class Catalogue:
             reading = self._ended.get(within), self._outlooks.get(within)
             ended, outlooks = await asyncio.gather(*reading)
         parts = (current, ended, outlooks)
-        # A long listing is costly. New ended jobs renew it only once for each copy of the
-        # current jobs: when they have first been read after that copy.
-        has_caught_up = ended and ended.at >= current.at
-        identities = id(current), id(outlooks), id(ended) if are_few else has_caught_up
+        # A long listing is costly, and to read the ended jobs again seldom adds to it.
+        has_ended_jobs = ended is not None and not ended.problem
+        identities = id(current), id(outlooks), id(ended) if are_few else has_ended_jobs
         if self._joined is None or self._joined[0] != identities:
             listing = asyncio.ensure_future(asyncio.to_thread(self._join, *parts))
             self._joined = identities, parts, listing
@@ -106,37 +122,54 @@ class Catalogue:
     def _forget(self) -> None:
         self._joined = None
 
-    def _join(self, current: _Copy, ended: _Copy | None, outlooks: Outlooks | None) -> Listing:
-        jobs = current.jobs
-        if ended and ended.jobs:
-            # A job that runs again is in both, and the current copy may have one that has ended.
-            ended_ids = {job.id for job in ended.jobs}
-            known = {self._identity(job) for job in jobs if job.id in ended_ids}
-            jobs = jobs + [job for job in ended.jobs if self._identity(job) not in known]
+    def _join(self, current: _Current, ended: _Ended | None, outlooks: Outlooks | None) -> Listing:
+        # A job may have ended several times, and may run again. The latest word on it counts.
+        past = [*current.just_ended, *(ended.jobs if ended else ())]
+        latest: dict[object, ListedJob] = {}
+        for job in past:
+            latest.setdefault(self._identity(job), job)
+        past_ids = {job.id for job in past}
+        for job in current.jobs:
+            if job.id in past_ids:
+                latest.pop(self._identity(job), None)
+        jobs = [*current.jobs, *islice(latest.values(), MOST_ENDED)]
         return Listing(jobs, (outlooks or _NO_OUTLOOKS).places, self._monitoring.engine.policy)
 
     def _identity(self, job: ListedJob) -> object:
         return (job.id, job.submitted_at) if self._source.reuses_ids else job.id
 
-    async def _read_current(self) -> _Copy:
+    async def _read_current(self) -> _Current:
+        """The ended jobs are read last, so one that ends meanwhile is read twice, and not never."""
         now = self._monitoring.clock.now()
-        return _Copy(now, await _read(self._source.current()))
+        ended = self._ended.last
+        since = ended.whole_until if ended else self._recorded_until()
+        jobs = await _read(self._source.current())
+        if stored := self._source.ended(since):
+            return _Current(now, jobs, await _read(islice(stored, MOST_ENDED)))
+        # The ledger is a second behind or more, and may be out of reach.
+        endings = list(self._monitoring.ledger_writer.meter.latest_endings)
+        return _Current(now, jobs, await asyncio.to_thread(_ended_since, since, endings))
 
-    async def _read_ended(self) -> _Copy:
-        now = self._monitoring.clock.now()
+    async def _read_ended(self) -> _Ended:
+        since = self._monitoring.clock.now() - RECENT
+        whole_until = self._recorded_until()
         try:
-            if stored := self._source.ended(now - RECENT):
+            if stored := self._source.ended(since):
                 jobs = await _read(islice(stored, MOST_ENDED))
             else:
-                jobs = await ask_ledger(self._monitoring, partial(self._in_ledger, now - RECENT))
+                jobs = await ask_ledger(self._monitoring, partial(self._in_ledger, since))
         except UserError as error:
-            return _Copy(now, [], f"Jobs that have ended are not listed: {error}")
-        latest = {self._identity(job): job for job in reversed(jobs)}
-        return _Copy(now, list(latest.values()))
+            problem = f"Jobs that ended a while ago are not listed: {error}"
+            return self._ended.last or _Ended(since, [], problem)
+        return _Ended(whole_until, jobs)
+
+    def _recorded_until(self) -> float:
+        """Return a moment such that the jobs that ended before it can be read from the record."""
+        written_at = self._monitoring.ledger_writer.written_at or self._monitoring.clock.now()
+        return written_at - _ENDING_NOTICED_WITHIN
 
     def _in_ledger(self, since: float, ledger: Ledger) -> list[ListedJob]:
-        runs = runs_ended_since(ledger, self._monitoring.source, since, MOST_ENDED)
-        return [attempt.as_listed() for attempt in reversed(attempts_in(runs))]
+        return _listed(runs_ended_since(ledger, self._monitoring.source, since, MOST_ENDED))
 
     async def _estimate(self) -> Outlooks:
         if read_outlooks := self._source.other_outlooks():
@@ -150,6 +183,17 @@ class Catalogue:
         past_waits = monitoring.ledger_writer.recent_waits
         made = await estimate_starts(monitoring.engine, now, waiting, (), past_waits)
         return Outlooks(now, made.places, partial(_report, made))
+
+
+def _listed(runs: Iterable[PastRun]) -> list[ListedJob]:
+    jobs = [attempt.as_listed() for attempt in attempts_in(runs)]
+    return sorted(jobs, key=attrgetter("since"), reverse=True)
+
+
+def _ended_since(since: float, endings: list[tuple[Run, float, Ending]]) -> list[ListedJob]:
+    """A gang's state is that of all its pods, some of which may have ended earlier."""
+    job_ids = {run.job for run, at, _ in endings if at >= since and run.tier != EXTERNAL_TIER}
+    return _listed(PastRun.of(*each) for each in endings if each[0].job in job_ids)
 
 
 def _report(made: StartEstimates, job_id: str) -> StartEstimateStatus:
@@ -173,4 +217,4 @@ async def ask_ledger(monitoring: Monitoring, query: Callable[[Ledger], T]) -> T:
     try:
         return await asyncio.wait_for(writer.ask(query), _LEDGER_ANSWERS_WITHIN)
     except TimeoutError:
-        raise UserError("the ledger is slow to answer.") from None
+        raise LedgerIsSlow("the ledger is slow to answer.") from None

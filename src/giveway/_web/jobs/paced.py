@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _SHORTEST_PAUSE = 1.0
-_KEPT_PAST_ITS_PAUSE = 10.0
+_KEPT_PAST_ITS_PAUSE = 20.0
+"""This is longer than an open page goes without asking."""
 
 
 class Paced(Generic[T]):
