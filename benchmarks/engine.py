@@ -3,7 +3,6 @@
 The jobs are invented. A driver's own work is not in the times.
 """
 
-import gc
 import heapq
 import itertools
 import random
@@ -12,7 +11,7 @@ import statistics
 import sys
 import time
 
-from giveway._cli.main import _COLLECT_EVERY
+from giveway._cli.main import _set_up_process
 from giveway._engine import Engine
 from giveway._model.decisions import CancelEviction, GiveNotice, Start
 from giveway._model.events import NodeChanged, RunEnded, Submitted
@@ -123,6 +122,6 @@ def gang(nodes=1000, gpus=512):
 
 
 if __name__ == "__main__":
-    gc.set_threshold(_COLLECT_EVERY)  # As in a server.
+    _set_up_process()  # As in a server.
     for name in sys.argv[1:] or ["gang", "churn"]:
         {"churn": churn, "gang": gang}[name]()

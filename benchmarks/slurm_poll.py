@@ -5,7 +5,6 @@ It needs root and Slurm's programs, as the tests do. Run it as `python -m benchm
 
 import argparse
 import asyncio
-import gc
 import os
 import resource
 import statistics
@@ -13,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from giveway._cli.main import _COLLECT_EVERY
+from giveway._cli.main import _set_up_process
 from giveway._drivers.slurm.driver import SlurmDriver
 from giveway._drivers.slurm.poll import read_poll
 from giveway._drivers.slurm.state import StateFile
@@ -78,7 +77,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=50_000)
     jobs = parser.parse_args().jobs
-    gc.set_threshold(_COLLECT_EVERY)  # As `giveway serve` does.
+    _set_up_process()  # As `giveway serve` does.
     settings = {"MaxJobCount": 2 * jobs + 1000, "SchedulerParameters": "defer"}
     with SlurmCluster(gpus=8, accounting=False, settings=settings) as slurm:
         took = seconds_of(lambda: fill(slurm, jobs))

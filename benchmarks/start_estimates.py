@@ -18,6 +18,7 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks.engine import Churn, demand_of, engine_with
+from giveway._cli.main import _set_up_process
 from giveway._demo.server import temporary_server
 from giveway._model.events import Submitted
 from giveway._model.job import Checkpointing, Job
@@ -164,5 +165,6 @@ def error(queues=8, jobs=400):
 
 
 if __name__ == "__main__":
+    _set_up_process()  # As in a server.
     for name in sys.argv[1:] or ["commands", "fleet", "error"]:
         {"commands": commands, "fleet": fleet, "error": error}[name]()

@@ -14,7 +14,13 @@ from msgspec import Struct
 
 from giveway._protocol.errors import UserError, suggest
 from giveway._protocol.quoting import one_line
-from giveway._protocol.units import LONGEST_DURATION, MIN_UNIX_TIME, parse_duration, parse_memory
+from giveway._protocol.units import (
+    LONGEST_DURATION,
+    MIN_UNIX_TIME,
+    count_of,
+    parse_duration,
+    parse_memory,
+)
 from giveway._sources.files.columns import Column, match_columns, normalise_heading
 from giveway._sources.files.header import (
     DECORATION,
@@ -299,7 +305,7 @@ class Table:
         width = max(position for position, heading in enumerate(self._headings) if heading) + 1
         if len(cells) < width or any(cells[len(self._headings) :]):
             self.file.fail(
-                f"the row has {len(cells)} cells, and the header has {width}. "
+                f"the row has {count_of(len(cells), 'cell')}, and the header has {width}. "
                 "Give each column one cell, and quote any that holds the separator.",
                 line,
             )
