@@ -72,7 +72,8 @@ def describe_verdict(tuning: Report) -> str:
         return f"{found}, and the gain held. {result}"
     if verdict == Verdict.UNCLEAR:
         return f"{found}, but the gain is not proven. {result} That gain may be chance."
-    return f"{found}, but the gain did not hold, so keep your own. {result}{_describe_harm(check)}"
+    fault = "the gain did not hold" if check["gain"] == Gain.NONE else "something else got worse"
+    return f"{found}, but {fault}, so keep your own. {result}{_describe_harm(check)}"
 
 
 def _describe_rest(check: Report) -> str:
