@@ -74,7 +74,6 @@ def _is_listed(name):
     return re.search(rf"`{name}(\[\])?`", REFERENCE)
 
 
-@pytest.mark.slow
 def test_tunings_figures_are_still_there(machine):
     assert promised("tuning ") - outputs.of_tuning(machine) == set()
 
