@@ -1,4 +1,8 @@
-"""Writes jobs.csv: an invented week of three teams on the 64 GPUs of nodes.csv."""
+"""Writes two invented weeks.
+
+jobs.csv has three teams on the 64 GPUs of nodes.csv. tuning/jobs.csv has a lab with 8 GPUs, whose
+short jobs often find them all taken by a daily experiment.
+"""
 
 import csv
 import math
@@ -6,7 +10,8 @@ import random
 from pathlib import Path
 
 HOUR = 3600
-WEEK = 7 * 24 * HOUR
+DAY = 24 * HOUR
+WEEK = 7 * DAY
 
 # Team, tier, jobs in the week, sizes, median hours, ways to checkpoint.
 HABITS = [
@@ -16,10 +21,20 @@ HABITS = [
     ("research", "experiment", 90, [1, 1, 2, 4, 8, 16], 7, ["on-notice", "on-notice", "1800"]),
     ("research", "standard", 60, [1, 1, 2], 0.5, ["never"]),
 ]
+SHORT_JOBS = [("lab", "standard", 200, [1, 2, 4], 0.03, ["never"])]
+DAILY_EXPERIMENT = {
+    "team": "lab",
+    "user": "lab-4",
+    "tier": "experiment",
+    "duration": 6 * HOUR,
+    "gpus": 8,
+    "checkpoint": "on-notice",
+}
 
 
-def invent(chance):
-    for team, tier, count, sizes, hours, checkpoints in HABITS:
+def invent(habits):
+    chance = random.Random(1)
+    for team, tier, count, sizes, hours, checkpoints in habits:
         for _ in range(count):
             yield {
                 "team": team,
@@ -32,12 +47,18 @@ def invent(chance):
             }
 
 
-def main():
-    jobs = sorted(invent(random.Random(1)), key=lambda job: job["submit"])
-    with Path(__file__).with_name("jobs.csv").open("w", newline="") as file:
+def write(name, jobs):
+    jobs = sorted(jobs, key=lambda job: job["submit"])
+    with (Path(__file__).parent / name).open("w", newline="") as file:
         out = csv.DictWriter(file, ["job", *jobs[0]], lineterminator="\n")
         out.writeheader()
         out.writerows({"job": f"j{number}", **job} for number, job in enumerate(jobs, 1))
+
+
+def main():
+    write("jobs.csv", invent(HABITS))
+    daily = ({**DAILY_EXPERIMENT, "submit": start} for start in range(9 * HOUR, WEEK, DAY))
+    write("tuning/jobs.csv", [*invent(SHORT_JOBS), *daily])
 
 
 if __name__ == "__main__":

@@ -62,10 +62,12 @@ def test_a_replay_of_the_example(reader):
     assert "<html" in reader.file("giveway-examples/report.html").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_tuning_the_example(reader):
-    reader.with_examples().types(block("evaluating/tuning", "--tune"))
-    assert "The search" in reader.file("giveway-examples/better.yaml").read_text()
+    page = "evaluating/tuning"
+    printed = " ".join(reader.with_examples().types(block(page, "--tune")).split())
+    for paragraph in block(page, language="text").split("\n\n"):
+        assert " ".join(paragraph.split()) in printed
 
 
 def test_a_replay_with_a_calendar(reader):

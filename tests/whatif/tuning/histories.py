@@ -3,6 +3,7 @@
 from giveway._policy.load import parse_policy
 from giveway.whatif._comparison import Comparison, ComparisonOptions
 from giveway.whatif._inputs import fleet_for, read_history
+from tests.manual.pages import block
 
 HEADER = "team,tier,submit,duration,gpus,checkpoint"
 ROUND = 7200
@@ -17,6 +18,9 @@ preemption:
   min_runtime: 1h  # Let runs settle.
   grace: 3m
 """
+
+OLD_RULES = block("policy", "over_time: false", language="yaml")
+"""The rules of version 0.1.0."""
 
 
 def rounds(numbers, short_jobs_after=180):

@@ -108,4 +108,5 @@ def test_the_guarantees_of_owners_are_all_written_if_one_changes(file):
 def test_with_preemption_off_no_key_is_tried_that_needs_it():
     changes = changes_of_settings(parse_policy("preemption: {enabled: false}"))
 
-    assert {change.setting for change in changes} == {"max_overtake", "half_life", "overdue"}
+    tried = {change.setting for change in changes}
+    assert tried == {"max_overtake", "half_life", "overdue", "guarantee_order", "over_time"}

@@ -3,8 +3,15 @@
 import pytest
 
 from giveway._policy.load import parse_policy
-from giveway.whatif._tuning.changes import Change, Edit, changes_of_settings, with_changes
+from giveway.whatif._tuning.changes import (
+    Change,
+    Edit,
+    changes_of_settings,
+    with_changes,
+    with_old_rules_together,
+)
 from giveway.whatif._tuning.policy_file import PolicyFile
+from tests.whatif.tuning.histories import OLD_RULES
 
 FORMS = {
     "empty": "",
@@ -43,6 +50,19 @@ def test_only_the_changed_keys_change_and_comments_stay(text):
         assert parse_policy(written) == with_changes(start.policy, made)
         assert written.startswith("# Why.\n")
         assert ("# keep me" in written) == bool(text)
+
+
+def test_the_old_rules_are_replaced_in_the_file_and_each_new_one_is_explained():
+    start = PolicyFile(OLD_RULES, "policy.yaml")
+    together, *_ = with_old_rules_together(list(changes_of_settings(start.policy)))
+
+    written = start.text_with([together], [])
+
+    assert parse_policy(written) == parse_policy("kubernetes: {preempt_serving: false}")
+    assert "fair_share: {over_time: true}" in written
+    assert "victim_order: lower-tiers-first" in written
+    for said in ("only if the lower ones are not enough", "would lose work", "are evened out"):
+        assert said in together.effect
 
 
 def test_a_name_in_a_comment_stays_in_the_comment():

@@ -6,11 +6,13 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from giveway._policy.load import parse_policy
 from giveway._policy.schema import Policy
-from giveway.whatif._tuning.changes import changes_of_settings
+from giveway.whatif._tuning.changes import changes_of_settings, edits_of, with_changes
 from giveway.whatif._tuning.figures import Figures, Score
 from giveway.whatif._tuning.judging import ALLOWANCES
 from giveway.whatif._tuning.search import Search
+from tests.whatif.tuning.histories import OLD_RULES
 
 CHANGES = list(changes_of_settings(Policy()))
 USUAL = Figures(*[1000.0] * len(Figures.__struct_fields__))
@@ -55,8 +57,8 @@ class LuckyAtFirst(InventedReplays):
         return super().score([*titles, "luck"] if is_lucky else titles, variant)
 
 
-def searched(replays, most_replays=math.inf):
-    search = Search(CHANGES, replays, lambda: most_replays - len(replays.done))
+def searched(replays, most_replays=math.inf, changes=CHANGES):
+    search = Search(changes, replays, lambda: most_replays - len(replays.done))
     search.run()
     return search
 
@@ -82,6 +84,39 @@ def test_the_best_value_of_each_key_is_taken_but_no_trifle():
     effects = {title: {"mean_delay_s": factor} for title, factor in gains.items()}
 
     assert chosen(effects) == ["patience: 6h", "head_start: 0s"]
+
+
+TOGETHER = "defaults for the rules of 0.1.0"
+
+
+def from_old_rules(gains, policy=OLD_RULES):
+    start = parse_policy(policy)
+    effects = {title: {"mean_delay_s": factor} for title, factor in gains.items()}
+    return start, searched(InventedReplays(effects), changes=list(changes_of_settings(start)))
+
+
+def test_old_rules_that_gain_only_together_are_replaced_together_and_then_left_alone():
+    start, search = from_old_rules({TOGETHER: 0.5, "patience: 6h": 0.9, "half_life: 6h": 0.9})
+
+    assert [change.title for change in search.best] == [TOGETHER, "half_life: 6h"]
+    tuned = with_changes(start, search.best[:1])
+    assert (tuned.preemption, tuned.fair_share) == (Policy().preemption, Policy().fair_share)
+
+
+def test_replacing_old_rules_together_spares_a_key_that_was_changed_or_is_the_users_own():
+    policy = OLD_RULES.replace("head_start: 0", "head_start: 2m")
+    start, search = from_old_rules({"patience: 6h": 0.5, TOGETHER: 0.9}, policy)
+
+    keys = [edit.path[-1] for edit in edits_of(search.best)]
+    assert keys == ["patience", "overdue", "victim_order", "guarantee_order", "over_time"]
+    assert with_changes(start, search.best).preemption.patience == 6 * 3600
+
+
+def test_one_old_rule_is_tried_by_itself_only():
+    gains = {TOGETHER: 0.5, "over_time: true": 0.9}
+    _, search = from_old_rules(gains, "fair_share: {over_time: false}")
+
+    assert [change.title for change in search.best] == ["over_time: true"]
 
 
 @pytest.mark.parametrize("figure", sorted(set(Figures.__struct_fields__) - {"mean_delay_s"}))

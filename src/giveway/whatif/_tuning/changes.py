@@ -4,13 +4,13 @@ They bear on when a job gives way, and on who is owed what. None bears on tiers,
 weights, graces, or which jobs may be preempted at all: those are the user's to decide.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from giveway._model.resources import ALL_MODELS, WHOLE
-from giveway._policy.schema import DAY, Overdue, Policy
+from giveway._policy.schema import DAY, GuaranteeOrder, Overdue, Policy, VictimOrder
 from giveway.whatif._quotas.draft import as_duration
 
 _MINUTE = 60.0
@@ -32,11 +32,17 @@ class Change(NamedTuple):
     """A Change is one step that a search can take."""
 
     setting: str
-    """Changes of one setting exclude each other."""
     title: str
     effect: str
-    """What it does, as a sentence."""
+    """What it does, in sentences."""
     edits: tuple[Edit, ...]
+    replaces_old_rule: bool = False
+    """Whether it sets a key to its default, from the value that brings back version 0.1.0."""
+
+    def excludes(self, other: "Change") -> bool:
+        """A search changes each setting and each key once at most."""
+        paths = {edit.path for edit in self.edits}
+        return self.setting == other.setting or any(edit.path in paths for edit in other.edits)
 
 
 Candidate = tuple[Change, ...]
@@ -46,61 +52,118 @@ START: Candidate = ()
 
 
 class _Setting(NamedTuple):
-    """This is a key that a search may set, with the values that it tries."""
+    """This is a key that a search may set."""
 
     section: str
     key: str
-    values: tuple[Any, ...]
-    effect: str
-    """{} stands for the value."""
+    effects: Mapping[Any, str]
+    """The values that it tries, and what each does. {} stands for the value."""
     needs_preemption: bool = True
+
+    def value_in(self, policy: Policy) -> Any:
+        return getattr(getattr(policy, self.section), self.key)
 
 
 _SETTINGS = (
     _Setting(
         "preemption",
         "min_runtime",
-        (_MINUTE, 5 * _MINUTE, 20 * _MINUTE, _HOUR),
-        "A new run is safe from most preemption for {}.",
+        dict.fromkeys(
+            (_MINUTE, 5 * _MINUTE, 20 * _MINUTE, _HOUR),
+            "A new run is safe from most preemption for {}.",
+        ),
     ),
     _Setting(
         "preemption",
         "patience",
-        (None, 10 * _MINUTE, _HOUR, 6 * _HOUR),
-        "After waiting {}, a job preempts lower ranks whatever they lose. One that never saves "
-        "can then be stopped again and again.",
+        {
+            None: "A job waits to preempt for longer, the more its victims would lose.",
+            **dict.fromkeys(
+                (10 * _MINUTE, _HOUR, 6 * _HOUR),
+                "After waiting {}, a job preempts lower ranks whatever they lose. One that never "
+                "saves can then be stopped again and again.",
+            ),
+        },
     ),
     _Setting(
         "preemption",
         "max_overtake",
-        (_HOUR, 6 * _HOUR, float(DAY)),
-        "Smaller jobs may overtake a waiting one for {}.",
+        dict.fromkeys(
+            (_HOUR, 6 * _HOUR, float(DAY)), "Smaller jobs may overtake a waiting one for {}."
+        ),
         needs_preemption=False,
     ),
     _Setting(
         "preemption",
         "head_start",
-        (0.0, 15 * _MINUTE, _HOUR),
-        "A new gang goes before its equals for {}.",
+        {
+            0.0: "A new gang waits its turn among its equals.",
+            **dict.fromkeys((15 * _MINUTE, _HOUR), "A new gang goes before its equals for {}."),
+        },
     ),
     _Setting(
         "fair_share",
         "half_life",
-        (6 * _HOUR, float(DAY), 7.0 * DAY),
-        "A team's past use counts for half after {}.",
+        dict.fromkeys(
+            (6 * _HOUR, float(DAY), 7.0 * DAY), "A team's past use counts for half after {}."
+        ),
         needs_preemption=False,
     ),
     _Setting(
         "preemption",
         "overdue",
-        tuple(Overdue),
-        "A job that has been overtaken for too long takes its turn {}.",
+        {
+            Overdue.WITHIN_FAIR_SHARE: "A job that has been overtaken for too long takes its turn "
+            "within fair share.",
+            Overdue.BEFORE_FAIR_SHARE: "A job that has been overtaken for too long takes its turn "
+            "before fair share.",
+        },
+        needs_preemption=False,
+    ),
+    _Setting(
+        "preemption",
+        "victim_order",
+        {
+            VictimOrder.LOWER_TIERS_FIRST: "A higher tier is preempted only if the lower ones are "
+            "not enough.",
+            VictimOrder.BORROWERS_FIRST: "Borrowers are preempted before other teams' guaranteed "
+            "jobs, and a victim's tier only weights its loss.",
+        },
+    ),
+    _Setting(
+        "preemption",
+        "guarantee_order",
+        {
+            GuaranteeOrder.UNSAVED_FIRST: "Within a tier, a guarantee first covers the jobs that "
+            "would lose work if they were stopped.",
+            GuaranteeOrder.OLDEST_FIRST: "Within a tier, a guarantee first covers the oldest jobs, "
+            "and a waiting job can claim the cover of a later one.",
+        },
+        needs_preemption=False,
+    ),
+    _Setting(
+        "fair_share",
+        "over_time",
+        {
+            True: "Teams' shares are evened out over days.",
+            False: "Shares are not evened out over days, so one job can keep an equal team out for "
+            "long.",
+        },
         needs_preemption=False,
     ),
     # If the user has forbidden moving jobs, that stands.
-    _Setting("preemption", "consolidate", (False,), "No job is moved to bring free GPUs together."),
+    _Setting("preemption", "consolidate", {False: "No job is moved to bring free GPUs together."}),
 )
-_WITHOUT_PATIENCE = "A job waits to preempt for longer, the more its victims would lose."
+
+_OLD_RULES = {
+    "patience": _HOUR,
+    "head_start": 0,
+    "overdue": Overdue.BEFORE_FAIR_SHARE,
+    "victim_order": VictimOrder.BORROWERS_FIRST,
+    "guarantee_order": GuaranteeOrder.OLDEST_FIRST,
+    "over_time": False,
+}
+"""These values bring back the rules of version 0.1.0."""
 
 
 def changes_of_settings(policy: Policy) -> Iterator[Change]:
@@ -108,18 +171,36 @@ def changes_of_settings(policy: Policy) -> Iterator[Change]:
         if setting.needs_preemption and not policy.preemption.enabled:
             continue
         path = (setting.section, setting.key)
-        before = getattr(getattr(policy, setting.section), setting.key)
-        for value in setting.values:
+        before = setting.value_in(policy)
+        is_old_rule = (setting.key, before) in _OLD_RULES.items()
+        for value, effect in setting.effects.items():
             if value == before:
                 continue
             shown = show_value(_as_written(value))
-            effect = setting.effect.format(shown.replace("-", " "))
             yield Change(
                 setting.key,
                 title=f"no {setting.key}" if value is None else f"{setting.key}: {shown}",
-                effect=_WITHOUT_PATIENCE if value is None else effect,
+                effect=effect.format(shown),
                 edits=(Edit(path, value, _as_written(before), _as_written(value)),),
+                replaces_old_rule=is_old_rule and value == setting.value_in(Policy()),
             )
+
+
+def with_old_rules_together(changes: Sequence[Change]) -> Sequence[Change]:
+    """If several of the changes replace an old rule, put first one that makes all of those.
+
+    Their gains may each be lost in chance, or come only with the others.
+    """
+    parts = [change for change in changes if change.replaces_old_rule]
+    if len(parts) < 2:
+        return changes
+    together = Change(
+        "old rules",
+        title="defaults for the rules of 0.1.0",
+        effect=" ".join(part.effect for part in parts),
+        edits=tuple(edits_of(parts)),
+    )
+    return [together, *changes]
 
 
 def edits_of(changes: Iterable[Change]) -> list[Edit]:

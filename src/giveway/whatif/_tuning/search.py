@@ -6,7 +6,7 @@ Spare cores run the steps that are likely to come next.
 
 from collections.abc import Callable, Sequence
 
-from giveway.whatif._tuning.changes import START, Candidate, Change
+from giveway.whatif._tuning.changes import START, Candidate, Change, with_old_rules_together
 from giveway.whatif._tuning.race import REPLAYS_TO_PROVE, Proof, Race
 from giveway.whatif._tuning.replays import Replays
 
@@ -39,11 +39,11 @@ class Search:
 
     def run(self) -> None:
         changes = self._changes
-        while (race := self._race(changes)).winner:
+        while (race := self._race(with_old_rules_together(changes))).winner:
             self.best = race.winner
             # There may not be time for all of them again, so those that did best go first.
             gains = {candidate[-1]: each.gain for candidate, each in race.standings.items()}
-            others = (each for each in changes if each.setting != self.best[-1].setting)
+            others = (each for each in changes if not self.best[-1].excludes(each))
             changes = sorted(others, key=lambda change: -gains.get(change, 0))
         self.unproven = race.most_promising()
         self.replays_wanted = race.most_replays_left()

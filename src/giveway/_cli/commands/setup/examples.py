@@ -18,6 +18,7 @@ _SOURCE_FOLDERS = ("examples", "deploy")
 
 _CONTENTS = """\
   jobs.csv, nodes.csv, policy.yaml   an invented history, its nodes and a policy, to replay
+  tuning/                            another history, and a policy that is wrong for it, to tune
   audit/                             an invented cluster and a scrape of its GPUs, to audit
   audit-slurm/                       the same for an invented Slurm cluster, with its history
   train_*.py                         training scripts that save on notice, and resume
