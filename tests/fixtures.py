@@ -1,8 +1,9 @@
-"""These fixtures give a test files, a browser, a database and a webhook."""
+"""These fixtures give a test files, a browser, a database, a webhook and time before midnight."""
 
 import contextlib
 import os
 import shutil
+import time
 
 import pytest
 
@@ -10,6 +11,8 @@ from tests.support import lacking
 from tests.webhook_sink import WebhookSink
 
 _ON_THIS_MACHINE = ("http://127.0.0.1:", "file:", "data:")
+_DAY = 86400
+_TIME_FOR_A_TEST = 120
 
 # Some fixtures import late, since every worker loads this module and few need their libraries.
 
@@ -34,6 +37,14 @@ def dump(tmp_path, monkeypatch):
     monkeypatch.setenv("GIVEWAY_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     return Dump(tmp_path)
+
+
+@pytest.fixture
+def within_one_day():
+    """Wait for midnight in UTC if it is near, since a day's or a month's totals then restart."""
+    left = -time.time() % _DAY
+    if left < _TIME_FOR_A_TEST:
+        time.sleep(left + 1)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from datetime import datetime
 
 import pytest
 
@@ -191,15 +192,21 @@ def test_a_delay_as_people_write_it(text):
     assert parse_begin(text) == pytest.approx(time.time() + 7200, abs=60)
 
 
+def stop_the_clock(monkeypatch, *local_time):
+    monkeypatch.setattr(time, "time", datetime(*local_time).timestamp)
+
+
 @pytest.mark.parametrize("text", ["22:00", "22:00:00", "10pm", "10:00 PM"])
-def test_a_time_of_day_is_the_next_one(text):
-    moment = parse_begin(text)
+def test_a_time_of_day_is_the_next_one(text, monkeypatch):
+    stop_the_clock(monkeypatch, 2030, 12, 31, 21, 59)
+    assert time.localtime(parse_begin(text))[:6] == (2030, 12, 31, 22, 0, 0)
+    stop_the_clock(monkeypatch, 2030, 12, 31, 22, 1)
+    assert time.localtime(parse_begin(text))[:6] == (2031, 1, 1, 22, 0, 0)
 
-    assert time.localtime(moment)[3:6] == (22, 0, 0)
-    assert 0 < moment - time.time() <= 25 * 3600
 
+def test_a_date_is_local_unless_it_has_a_zone(monkeypatch):
+    stop_the_clock(monkeypatch, 2030, 12, 31, 23, 59)
 
-def test_a_date_is_local_unless_it_has_a_zone():
     assert parse_begin("2031-01-15t17:00z") == parse_begin("2031-01-15 18:00+01:00") == 1926262800
     assert time.localtime(parse_begin("2031-01-15 17:00"))[:5] == (2031, 1, 15, 17, 0)
-    assert time.localtime(parse_begin("tomorrow 8am") - 86400)[:3] == time.localtime()[:3]
+    assert time.localtime(parse_begin("tomorrow 8am"))[:5] == (2031, 1, 1, 8, 0)

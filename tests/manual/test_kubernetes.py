@@ -68,7 +68,9 @@ def test_maintenance(reader, pod, cluster):
     cluster.add_nodes(3).serve()
 
     def types(word):
-        return reader.types(block("kubernetes/calendar", word).replace("2027", "2077"))
+        # Whenever this runs, the maintenance must be yet to come.
+        text = block("kubernetes/calendar", word).replace("2030-", "2090-")
+        return reader.types(text.replace("tuesday", "2090-01-08"))
 
     types("kubectl annotate")
     eventually(lambda: [each["node_count"] for each in cluster.calendar()] == [2])

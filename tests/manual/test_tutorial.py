@@ -3,6 +3,8 @@
 import getpass
 import re
 
+import pytest
+
 from tests.drivers.local.harness import Job
 from tests.manual.pages import SCOLDING, blocks_of, page_named
 
@@ -46,6 +48,7 @@ class Terminal:
         return output
 
 
+@pytest.mark.usefixtures("within_one_day")
 def test_the_tutorial(reader):
     """It waits where a person would be reading."""
     terminal = Terminal(reader)

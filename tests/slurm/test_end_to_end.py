@@ -127,7 +127,8 @@ def test_an_idle_job_is_warned_and_requeued_and_a_snoozed_one_is_kept(slurm):
         assert "?token=" in site.giveway("dashboard", GIVEWAY_HOME=str(server.home)).stdout
         server.stop()
         home = {"GIVEWAY_HOME": str(server.home)}
-        report = json_of("report", "--slurm", "--by=job", env=slurm.environment | home)
+        words = ("report", "--slurm", "--since=1h", "--by=job")
+        report = json_of(*words, env=slurm.environment | home)
         assert {line["job"]: line["reclaims"] for line in report["lines"]}[idle] == 1
         assert "The ledger of Slurm cluster test begins at" in doubts_of(report)
     slurm.cancel_all()

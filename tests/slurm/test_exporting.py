@@ -73,8 +73,8 @@ def test_a_policy_is_read_back_but_for_what_was_listed(slurm, text):
         assert back.user("nobody") == parse_policy(text).user("nobody")
         assert back.user("sys") == parse_policy(text).user("sys")
         assert {name: (e.team, e.repeat) for name, e in back.reservations.items()} == {
-            "class-20360325": ("fraud", None),
-            "class-20360401": ("fraud", None),
+            "class-20920325": ("fraud", None),
+            "class-20920401": ("fraud", None),
             "demo": ("search", None),
             "patching": (None, "weekdays"),
         }
@@ -189,16 +189,16 @@ def test_the_script_names_what_stops_it(slurm):
     assert done.returncode == 1
     assert "permission denied" in done.stderr
 
-    when = "start: 2036-01-01T00:00:00Z, duration: 1h"
+    when = "start: 2092-01-01T00:00:00Z, duration: 1h"
     done = run_export(slurm, f"reservations: {{a: {{nodes: [n9], {when}}}, b: {{{when}}}}}")
     assert done.returncode == 1
     assert "Slurm refused these reservations: a." in done.stderr
     assert "ReservationName=b " in slurm.run("scontrol", "show", "reservation")
 
     if slurm.cluster.config().version < (23, 11):
-        in_2037 = "team: t, gpus: 1, start: 2037-01-01T00:00:00Z, duration: 1h"
+        in_2093 = "team: t, gpus: 1, start: 2093-01-01T00:00:00Z, duration: 1h"
         done = run_export(
-            slurm, f"reservations: {{c: {{{in_2037}}}, d: {{nodes: [n1], {in_2037}}}}}"
+            slurm, f"reservations: {{c: {{{in_2093}}}, d: {{nodes: [n1], {in_2093}}}}}"
         )
         assert "refused these reservations: d c." in done.stderr
         assert "--gpus-per-node" in done.stderr

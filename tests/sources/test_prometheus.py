@@ -1,6 +1,7 @@
 """A real Prometheus is read through what may stand before it: a proxy, a gateway or a frontend."""
 
 import asyncio
+import itertools
 import json
 import os
 import socket
@@ -124,7 +125,7 @@ def test_a_node_has_no_more_gpus_than_cards(tmp_path, labels, cards, share):
 @pytest.mark.parametrize("spans", [1, 3, 4, 9])
 def test_a_frontend_moves_no_measurement_to_another_span(prometheus, spans):
     # The busy sample is in the last second, which rounding the times down would cut off.
-    length = next(seconds for seconds in (120, 121) if BUSY_AT % seconds)
+    length = next(seconds for seconds in itertools.count(120) if BUSY_AT % seconds)
     period = QueryRange(BUSY_AT - spans * length, length, spans)
 
     with Frontend(prometheus) as frontend:

@@ -21,7 +21,7 @@ def link_of(machine):
 
 
 @pytest.fixture
-def invented(tmp_path, request):
+def invented(tmp_path, request, within_one_day):
     """Return the link of an invented fleet, with as many nodes as the parameter says."""
     command = [sys.executable, "-m", "tests.web.invented", str(request.param), tmp_path]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
@@ -51,6 +51,7 @@ def colours(page):
     )
 
 
+@pytest.mark.usefixtures("within_one_day")
 def test_it_is_live_and_shows_names_as_text(machine, page):
     machine.serve(gpus=4, policy=f"{SHORT_GRACE}teams: {{'<i>lab': {{guarantee: 1}}}}")
     machine.hold(f"--gpus 2 --tier experiment --team '<i>lab' --name '{MARKUP}'")
@@ -92,6 +93,7 @@ def test_it_is_live_and_shows_names_as_text(machine, page):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("within_one_day")
 def test_it_shows_the_calendar_and_deadlines(machine, page):
     def colour_at(cell, x, y):
         read = "([x, y]) => map.getContext('2d').getImageData(x, y, 1, 1).data.join()"

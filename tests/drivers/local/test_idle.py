@@ -63,6 +63,7 @@ def test_a_reading_that_stands_still_reclaims_nothing(machine, set_cards):
     assert (job["state"], job["utilisation"] in (0, None)) == ("running", True)
 
 
+@pytest.mark.usefixtures("within_one_day")
 def test_a_budget_warns_once_and_then_stops_borrowing_also_after_a_restart(machine, slack):
     policy = "team_defaults: {budget: {gpu_hours: %s}}"
     machine.environment["GIVEWAY_WEBHOOK"] = slack.url

@@ -16,8 +16,8 @@ teams:
   speech: {parent: research, limit: 0, memory_limit: 1500M}
   teaching: {users: [nobody]}
 reservations:
-  class: {team: teaching, nodes: [n1], start: 2036-01-15T13:00:00Z, duration: 2h, lend: false}
-  upgrade: {start: 2036-01-15T15:00:00+01:00, duration: 4h}
+  class: {team: teaching, nodes: [n1], start: 2092-01-15T13:00:00Z, duration: 2h, lend: false}
+  upgrade: {start: 2092-01-15T15:00:00+01:00, duration: 4h}
 preemption: {grace: 45s, min_runtime: 90s}
 fair_share: {half_life: 3d}
 """
@@ -80,17 +80,17 @@ reservations:
     team: fraud
     gpus: 1
     nodes: [n1, n2]
-    start: 2036-03-25 14:00
+    start: 2092-03-25 14:00
     time_zone: Europe/Berlin
     duration: 2h
     repeat: weekly
-    until: 2036-04-01
+    until: 2092-04-01
     lend: false
     lead_time: 1d
     reason: a lab
-  demo: {team: search, gpus: 2, start: 2036-01-10T09:00:00Z, duration: 1h}
-  card: {nodes: [n1], cards: [0], start: 2036-01-11T09:00:00Z, duration: 1h}
-  patching: {nodes: [n2], start: 2036-01-07T06:00:00Z, duration: 30m, repeat: weekdays}
+  demo: {team: search, gpus: 2, start: 2092-01-10T09:00:00Z, duration: 1h}
+  card: {nodes: [n1], cards: [0], start: 2092-01-11T09:00:00Z, duration: 1h}
+  patching: {nodes: [n2], start: 2092-01-07T06:00:00Z, duration: 30m, repeat: weekdays}
 preemption:
   {victims: saving-or-lower-tier, skip_unused_grace: true, grace: 1m, max_grace: 5m,
    min_runtime: 1m, patience: 1h, head_start: 1m, victim_order: borrowers-first,

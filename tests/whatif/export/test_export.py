@@ -18,7 +18,7 @@ from giveway.whatif._export.script import script_of
 from tests.support import assert_refused, giveway
 from tests.whatif.export.policies import EVERY_KEY, EXACT, EXAMPLE, WITHOUT_PREEMPTION
 
-NOW = datetime.fromisoformat("2036-01-01T12:00:00Z").timestamp()
+NOW = datetime.fromisoformat("2092-01-01T12:00:00Z").timestamp()
 
 
 def exported(text, gpus_per_node=None):
@@ -75,7 +75,7 @@ def test_every_key_that_is_said_to_be_exported_changes_a_setting():
     # Where leaving a key out would make no valid policy, it gets another value.
     others = {
         "default_tier": "scavenger",
-        "start": "2036-02-02T00:00:00Z",
+        "start": "2092-02-02T00:00:00Z",
         "duration": "3h",
         "repeat": "daily",
         "time_zone": "Asia/Tokyo",
@@ -159,19 +159,19 @@ def test_amounts_become_whole_and_that_is_listed():
 def test_a_repeat_that_ends_is_a_reservation_for_each_period_at_its_own_zones_time():
     made = {each.name: each.settings for each in exported(EVERY_KEY, 2).reservations}
 
-    assert list(made) == ["class-20360325", "class-20360401", "demo", "patching"]
-    assert made["class-20360325"]["StartTime"] == "2036-03-25T13:00:00"
-    assert made["class-20360401"]["StartTime"] == "2036-04-01T12:00:00"
-    assert (made["class-20360401"]["Nodes"], made["demo"]["NodeCnt"]) == ("n1", "1")
+    assert list(made) == ["class-20920325", "class-20920401", "demo", "patching"]
+    assert made["class-20920325"]["StartTime"] == "2092-03-25T13:00:00"
+    assert made["class-20920401"]["StartTime"] == "2092-04-01T12:00:00"
+    assert (made["class-20920401"]["Nodes"], made["demo"]["NodeCnt"]) == ("n1", "1")
     assert made["patching"]["Flags"] == "MAINT,IGNORE_JOBS,WEEKDAY"
 
 
 @pytest.mark.parametrize(
     ("entry", "times"),
     [
-        ("start: 2036-01-01T11:00:00Z", [("now", "2036-01-01T13:00:00")]),
-        ("start: 2035-12-04T11:00:00Z, repeat: weekly", [("2036-01-08T11:00:00", None)]),
-        ("start: 2035-12-31T11:00:00Z", []),
+        ("start: 2092-01-01T11:00:00Z", [("now", "2092-01-01T13:00:00")]),
+        ("start: 2091-12-04T11:00:00Z, repeat: weekly", [("2092-01-08T11:00:00", None)]),
+        ("start: 2091-12-31T11:00:00Z", []),
         ("start: 3600", []),
     ],
 )
@@ -183,7 +183,7 @@ def test_no_reservation_starts_in_the_past(entry, times):
     assert "reservations.r.start" in listed(export, Kind.APPROXIMATE if times else Kind.LOST)
 
 
-WHEN = "start: 2036-02-01T00:00:00Z, duration: 1h"
+WHEN = "start: 2092-02-01T00:00:00Z, duration: 1h"
 
 
 @pytest.mark.parametrize(
@@ -210,8 +210,8 @@ WHEN = "start: 2036-02-01T00:00:00Z, duration: 1h"
         (f"reservations: {{r: {{nodes: [all], {WHEN}}}}}", "for every node"),
         (f"reservations: {{r: {{nodes: ['n[1-9]'], {WHEN}}}}}", r"has a '\['"),
         (
-            f"reservations:\n r: {{{WHEN}, repeat: daily, until: 2036-02-02}}\n"
-            f" r-20360201: {{{WHEN}}}",
+            f"reservations:\n r: {{{WHEN}, repeat: daily, until: 2092-02-02}}\n"
+            f" r-20920201: {{{WHEN}}}",
             "one period of another",
         ),
     ],

@@ -190,6 +190,7 @@ def test_an_outage_of_the_database_stops_nothing_and_no_time_is_counted_twice(cl
     assert "hush" not in cluster.schedulers[0].log
 
 
+@pytest.mark.usefixtures("within_one_day")
 def test_a_team_past_its_budget_is_held_and_the_dashboard_and_metrics_are_served(cluster):
     metrics = f"127.0.0.1:{free_port()}"
     cluster.add_nodes(1).set_policy({"a": {"budget": {"money": 0.001}}}).serve(

@@ -76,7 +76,7 @@ def test_a_job_begins_at_its_time_and_forecasts_know_its_gate(machine):
     dry_run = machine.giveway("run", "--dry-run", "--after", tonight.id, "true").stdout
     assert "It waits for job 2 to succeed" in dry_run
     assert "in about 3h" in dry_run
-    report = json.loads(machine.giveway("report", "--json").stdout)
+    report = json.loads(machine.giveway("report", "--since=1h", "--json").stdout)
     assert report["total"]["longest_wait"] < 0.5
 
 
