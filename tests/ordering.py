@@ -22,6 +22,8 @@ _COSTLY_FIXTURES = {
     "reader",  # The manual's commands
     "load",  # The fault tests
 }
+_COSTLY_PARAMETERS = ("postgresql", "dra", "alpha_dra")
+"""A test with one of these asks for a costly fixture only as it runs."""
 
 
 @pytest.hookimpl(wrapper=True)
@@ -60,7 +62,12 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_fast(test):
     marks = {mark.name for mark in test.iter_markers()}
-    return marks.isdisjoint(_COSTLY_MARKS) and _COSTLY_FIXTURES.isdisjoint(test.fixturenames)
+    parameters = test.callspec.params.values() if hasattr(test, "callspec") else ()
+    return (
+        marks.isdisjoint(_COSTLY_MARKS)
+        and _COSTLY_FIXTURES.isdisjoint(test.fixturenames)
+        and not any(each in _COSTLY_PARAMETERS for each in parameters)
+    )
 
 
 def _rank(test):
