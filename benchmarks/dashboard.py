@@ -6,12 +6,14 @@ submit another and schedule: 20 times a second while views are timed, and then w
 
 import argparse
 import asyncio
+import contextlib
 import gc
 import itertools
 import json
 import operator
 import random
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -21,7 +23,9 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 from giveway._cli import main as command_line
@@ -39,6 +43,7 @@ TEAMS, USERS, PAGES = 20, 400, 20
 WORDS = ("train", "finetune", "eval", "ablation", "distil")
 SEARCHES = ("user-17", "finetune", "team-3 eval", "4242", "ablation-77", "nothing", "e", "user-399")
 STEADY_PAUSE = 0.05
+SETTLING = 3
 SUCCESS = Ending("exited", "it exited with code 0")
 # This waits until an element with some text has been painted, and counts from the navigation.
 TIME_UNTIL_SHOWN = """async ([selector, text]) => {
@@ -61,10 +66,19 @@ TIME_A_SEARCH = """(words) => new Promise((done) => {
     box.value = words;
     box.dispatchEvent(new Event("input"));
 })"""
-# This lists what a page has asked for in the last so many seconds, with when in them.
-REQUESTS_MADE = """(seconds) => performance.getEntriesByType("resource")
-    .map((entry) => [(entry.startTime - performance.now()) / 1000 + seconds, entry.name])
-    .filter(([at]) => at >= 0)"""
+# This returns what a page says of itself, and what it has asked for in the last so many seconds.
+HOW_IT_WENT = """(seconds) => {
+    const made = performance.getEntriesByType("resource")
+        .map((entry) => [(entry.startTime - performance.now()) / 1000 + seconds, entry.name]);
+    performance.clearResourceTimings();
+    const texts = ["pulse", "trouble"].map((id) => document.getElementById(id).textContent);
+    return [...texts, made.filter(([at]) => at >= 0)];
+}"""
+# Headless Chromium never hides a tab. A page that is shown again asks for everything at once.
+SET_HIDDEN = """(value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
 
 
 class Fleet:
@@ -166,17 +180,27 @@ async def serve(nodes, jobs, folder):
             await asyncio.sleep(pause)
 
 
-def flat_out(server, seconds):
-    """Return the steps a second, and their share of the server's CPU time."""
+class Spell(NamedTuple):
+    """This is how scheduling went for a while, with no pause between its steps."""
+
+    rate: float
+    share: float
+    """The steps' share of the server's CPU time."""
+
+
+def flat_out(server, seconds, begin=lambda: None):
+    """Measure a spell, which includes whatever `begin` sets off."""
 
     def count():
         print(0, file=server.stdin, flush=True)
         return [float(each) for each in server.stdout.readline().split()]
 
+    ends_at = time.monotonic() + seconds
     first = count()
-    time.sleep(seconds)
+    begin()
+    time.sleep(max(0, ends_at - time.monotonic()))
     steps, took, steps_cpu, all_cpu = map(operator.sub, count(), first)
-    return steps / took, steps_cpu / all_cpu
+    return Spell(steps / took, steps_cpu / all_cpu)
 
 
 def opened(browser, address, awaited):
@@ -228,38 +252,107 @@ def send_again(requests, pool):
     return len([each.result() for each in sent])
 
 
-def time_the_scheduler(browser, link, server, seconds):
-    flat_out(server, seconds)  # The first steps are slower, and the last view's work goes on.
-    before, share_before = flat_out(server, seconds)
-    pages = [opened(browser, f"{link}#jobs?q=user-{n}", "#jobs td")[0] for n in range(1, PAGES + 1)]
-    pages.append(opened(browser, link, "#figures b")[0])
-    watched, share_watched = flat_out(server, 2 * seconds)
-    assert all(page.locator("#pulse").inner_text().startswith("Live") for page in pages)
-    requests = [each for page in pages for each in page.evaluate(REQUESTS_MADE, 2 * seconds)]
-    for page in pages:
-        page.close()
-    after, share_after = flat_out(server, seconds)
-    alone = (before + after) / 2
-    print(f"jobs a second with no page    {alone:6.0f} ({before:.0f} before, {after:.0f} after)")
-    print(f"  with {PAGES} lists and an overview{watched:5.0f}, {1 - watched / alone:.1%} fewer")
-    share_alone = (share_before + share_after) / 2
-    print(f"scheduling's share of the server's CPU time: {share_alone:.1%} with no page,", end=" ")
-    print(f"{share_watched:.1%} with them, {1 - share_watched / share_alone:.1%} less")
-    with ThreadPoolExecutor(PAGES) as pool:
-        sending = pool.submit(send_again, requests, pool)
-        asked, _ = flat_out(server, 2 * seconds)
-        count = sending.result()
-    last, _ = flat_out(server, seconds)
-    alone = (after + last) / 2
-    print(f"jobs a second with no page    {alone:6.0f} ({after:.0f} before, {last:.0f} after)")
-    print(f"  with their {count} requests alone {asked:5.0f}, {1 - asked / alone:.1%} fewer")
+class Viewers:
+    """These are the open pages. Between their spells they are hidden, and Chromium is stopped."""
+
+    def __init__(self, browser, link):
+        lists = [f"{link}#jobs?q=user-{n}" for n in range(1, PAGES + 1)]
+        self.pages = [opened(browser, each, "#jobs td")[0] for each in lists]
+        self.pages.append(opened(browser, link, "#figures b")[0])
+        self.processes = []
+        self.cpu_shares = []
+
+    def cpu_seconds(self):
+        total = 0
+        for process in self.processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:2])
+        return total
+
+    def send(self, number):
+        for process in self.processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def stop(self):
+        for page in self.pages:
+            page.evaluate(SET_HIDDEN, True)
+        started = psutil.Process().children(recursive=True)
+        self.processes = [each for each in started if "chrom" in each.name()]
+        self.send(signal.SIGSTOP)
+
+    def go_on(self):
+        self.send(signal.SIGCONT)
+        for page in self.pages:
+            page.evaluate(SET_HIDDEN, False)
+
+    def watch(self, server, seconds):
+        """Return a spell with the pages open, and the requests that they made in it."""
+        began, cpu_before = time.monotonic(), self.cpu_seconds()
+        spell = flat_out(server, seconds, self.go_on)
+        self.cpu_shares.append((self.cpu_seconds() - cpu_before) / (time.monotonic() - began))
+        requests = []
+        for page in self.pages:
+            freshness, trouble, made = page.evaluate(HOW_IT_WENT, time.monotonic() - began)
+            assert freshness.startswith("Live"), freshness
+            assert not trouble, trouble
+            requests += [(at, address) for at, address in made if at < seconds]
+        self.stop()
+        return spell, requests
+
+
+def time_the_scheduler(browser, link, server, seconds, rounds):
+    """The rate drifts, so each spell is compared with those just before and after it."""
+
+    def alone():
+        time.sleep(SETTLING)  # What the last requests set off must not slow this spell.
+        return flat_out(server, seconds)
+
+    viewers = Viewers(browser, link)
+    flat_out(server, seconds)  # The first steps are slower, and Chromium is still busy starting.
+    quiet, watched, asked, count = [], [], [], 0
+    try:
+        viewers.stop()
+        quiet.append(alone())
+        for _ in range(rounds):
+            spell, requests = viewers.watch(server, seconds)
+            watched.append(spell)
+            quiet.append(alone())
+            with ThreadPoolExecutor(PAGES) as pool:
+                sending = pool.submit(send_again, requests, pool)
+                asked.append(flat_out(server, seconds))
+                count += sending.result()
+            quiet.append(alone())
+    finally:
+        viewers.send(signal.SIGCONT)
+
+    rates = " ".join(f"{spell.rate:.0f}" for spell in quiet)
+    print(f"jobs a second in the spells of {seconds:g} s with no page: {rates}")
+    print(f"{'the loss: mean (least to most)':32}{'of jobs a second':28}of the server's CPU time")
+    show_losses(f"{PAGES} lists and an overview", watched, quiet[::2], quiet[1::2])
+    show_losses(f"their {count} requests alone", asked, quiet[1::2], quiet[2::2])
+    show_losses("no page, which is the noise", quiet[1:], quiet, quiet[2:])
+    print(f"Chromium took {spread(viewers.cpu_shares)} of a core")
+
+
+def show_losses(name, spells, before, after):
+    rates, shares = [], []
+    for spell, *around in zip(spells, before, after, strict=False):
+        rates.append(1 - spell.rate / statistics.mean(each.rate for each in around))
+        shares.append(1 - spell.share / statistics.mean(each.share for each in around))
+    print(f"  {name:30}{spread(rates):28}{spread(shares)}")
+
+
+def spread(fractions):
+    return f"{statistics.mean(fractions):.1%} ({min(fractions):.1%} to {max(fractions):.1%})"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=50_000)
-    parser.add_argument("--seconds", type=float, default=30, help="of each spell with no page")
+    parser.add_argument("--seconds", type=float, default=20, help="of each spell")
+    parser.add_argument("--rounds", type=int, default=4, help="each has four spells")
     parser.add_argument("--serve", metavar="FOLDER", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
@@ -274,7 +367,7 @@ def main():
             try:
                 link = server.stdout.readline().strip()
                 time_the_views(browser, link, options.jobs)
-                time_the_scheduler(browser, link, server, options.seconds)
+                time_the_scheduler(browser, link, server, options.seconds, options.rounds)
             finally:
                 server.kill()
 

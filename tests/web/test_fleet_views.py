@@ -255,3 +255,56 @@ def test_paper_has_every_team_and_a_screen_folds_them(machine, page):
     assert Printed(page).count("team-24") == 1
     page.get_by_role("link", name="Show all 25").click()
     expect(page.locator("#teams tbody tr:visible")).to_have_count(25)
+
+
+# This counts what is painted on the map, and keeps all that the page has said is wrong.
+WATCH = """() => {
+    const context = document.getElementById("map").getContext("2d");
+    Object.assign(window, { painted: 0, troubles: [] });
+    context.fillRect = () => (window.painted += 1);
+    const trouble = document.getElementById("trouble");
+    new MutationObserver(() => troubles.push(trouble.textContent))
+        .observe(trouble, { childList: true });
+}"""
+
+
+def test_a_page_keeps_what_it_has_while_nothing_changes_or_the_ledger_is_slow(machine, page):
+    def answered(route, status):
+        page.wait_for_event("response", lambda each: route in each.url and each.status == status)
+
+    def later(seconds):
+        page.clock.set_system_time(page.evaluate("Date.now()") / 1000 + seconds)
+
+    slow = "the ledger is slow to answer."
+    machine.serve(gpus=2).hold("--name steady").reaches("running")
+    page.clock.install()
+    page.goto(link_of(machine))
+    expect(page.locator("#stops")).to_have_text("None in the last week.")
+    expect(page.locator("#figures")).to_contain_text("1 of 2 GPUs")
+    page.evaluate(WATCH)
+
+    page.route("**/preemptions.json", lambda route: route.fulfill(status=503, body=slow))
+    answered("pulse", 304)
+    answered("preemptions", 503)
+    answered("overview", 200)
+    assert page.evaluate("[painted, troubles]") == [0, []]
+    expect(page.locator("#stops")).to_have_text("None in the last week.")
+    later(15)
+    expect(page.locator("#trouble")).to_have_text(slow)
+    page.unroute("**/preemptions.json")
+    expect(page.locator("#trouble")).to_be_empty()
+
+    def without_its_past(route):
+        lack = {"attempts": [], "problem": slow, "is_ledger_slow": True}
+        route.fulfill(json=route.fetch().json() | lack)
+
+    page.evaluate("location.hash = 'job?id=1'")
+    expect(page.locator("#job-attempts tbody tr")).to_have_count(1)
+    page.route("**/job.json*", without_its_past)
+    for _ in range(2):
+        answered("job.json", 200)
+    assert page.locator("#job-attempts tbody tr").count() == 1
+    assert slow not in page.locator("#job-now").inner_text()
+    later(15)
+    expect(page.locator("#job-now")).to_contain_text(slow)
+    page.unroute_all(behavior="ignoreErrors")

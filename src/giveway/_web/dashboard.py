@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import hashlib
 import hmac
 import ipaddress
@@ -28,6 +29,8 @@ from giveway._web.pages import ASSETS
 from giveway._web.view_model import build_overview, build_scene
 
 _CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_STYLES = ("base", "dashboard", "shell", "vendor/uPlot.min", "chart", "fleet")
+"""These style sheets are served as one, since nothing is painted until all have come."""
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src data:; base-uri 'none'; "
@@ -43,15 +46,24 @@ _HISTORY_TTL = 3.0
 _TTL_PER_SECOND_OF_WORK = 50
 _LONGEST_TTL_FOR_WORK = 30.0
 """The process's CPU time includes what else it did while an answer waited for the ledger."""
+_SHORTEST_COMPRESSED = 2000
 
 
 class _CachedJson:
     """This is a response that is cached, so that many viewers cost the scheduler as much as one."""
 
-    def __init__(self, build: Callable[[], Awaitable[object]], ttl: float) -> None:
+    def __init__(
+        self,
+        build: Callable[[], Awaitable[object]],
+        ttl: float,
+        ttl_per_second_of_work: float = _TTL_PER_SECOND_OF_WORK,
+    ) -> None:
         self._build = build
         self._ttl = ttl
+        self._ttl_per_second_of_work = ttl_per_second_of_work
         self._body = b""
+        self._compressed: bytes | None = None
+        self._tag = ""
         self._stale_at = 0.0
         self._lock = asyncio.Lock()
 
@@ -61,17 +73,27 @@ class _CachedJson:
             if began >= self._stale_at:
                 cpu_before = time.process_time()
                 try:
-                    self._body = msgspec.json.encode(await self._build())
+                    self._keep(msgspec.json.encode(await self._build()))
                 except UserError as error:
                     raise web.HTTPServiceUnavailable(text=str(error)) from None
                 worked = time.process_time() - cpu_before
-                for_work = min(worked * _TTL_PER_SECOND_OF_WORK, _LONGEST_TTL_FOR_WORK)
+                for_work = min(worked * self._ttl_per_second_of_work, _LONGEST_TTL_FOR_WORK)
                 # A slow database costs no CPU time here, but must get a rest as long as it took.
                 took = time.monotonic() - began
                 self._stale_at = began + max(self._ttl, for_work, 2 * took)
-        response = web.Response(body=self._body, content_type="application/json")
-        response.enable_compression()
-        return response
+        headers = {"ETag": self._tag}
+        if request.headers.get("If-None-Match") == self._tag:
+            return web.Response(status=304, headers=headers)
+        body = self._body
+        if self._compressed and "gzip" in request.headers.get("Accept-Encoding", ""):
+            body, headers["Content-Encoding"] = self._compressed, "gzip"
+        return web.Response(body=body, content_type="application/json", headers=headers)
+
+    def _keep(self, body: bytes) -> None:
+        self._body = body
+        is_long = len(body) >= _SHORTEST_COMPRESSED
+        self._compressed = gzip.compress(body, compresslevel=1) if is_long else None
+        self._tag = f'W/"{hashlib.sha256(body).hexdigest()[:16]}"'
 
 
 async def _answer(
@@ -126,16 +148,19 @@ class _AccessControl:
         return await handler(request)
 
 
-def _files() -> dict[str, Path]:
+def _files() -> dict[str, list[Path]]:
     """Return the assets by their routes. The other pages' templates are not among them."""
-    found = [*ASSETS.rglob("*.css"), *ASSETS.rglob("*.js"), *ASSETS.glob("views/*.html")]
-    routes = {f"/{path.relative_to(ASSETS)}": path for path in found}
-    return routes | {"/": ASSETS / "dashboard.html"}
+    found = [*ASSETS.rglob("*.js"), *ASSETS.glob("views/*.html")]
+    return {
+        **{f"/{path.relative_to(ASSETS)}": [path] for path in found},
+        "/styles.css": [ASSETS / f"{name}.css" for name in _STYLES],
+        "/": [ASSETS / "dashboard.html"],
+    }
 
 
-async def _serve_file(path: Path, request: web.Request) -> web.Response:
-    text = path.read_text(encoding="utf-8")
-    return web.Response(text=text, content_type=_CONTENT_TYPES[path.suffix])
+async def _serve_files(paths: list[Path], request: web.Request) -> web.Response:
+    body = b"\n".join(path.read_bytes() for path in paths)
+    return web.Response(body=body, content_type=_CONTENT_TYPES[paths[0].suffix], charset="utf-8")
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -174,7 +199,7 @@ def dashboard_application(
     application.on_response_prepare.append(_add_headers)
     jobs = JobRoutes(monitoring)
     routes: dict[str, Handler] = {
-        **{route: partial(_serve_file, path) for route, path in _files().items()},
+        **{route: partial(_serve_files, paths) for route, paths in _files().items()},
         "/pulse.json": _CachedJson(pulse, _SCENE_TTL).respond,
         "/jobs.json": partial(_answer, jobs.page),
         "/job.json": partial(_answer, jobs.one),
@@ -182,7 +207,10 @@ def dashboard_application(
             partial(latest_preemptions, monitoring), _HISTORY_TTL
         ).respond,
         "/overview.json": _CachedJson(overview, _SCENE_TTL).respond,
-        "/costs.json": _CachedJson(MonthCosts(monitoring).report, _HISTORY_TTL).respond,
+        # A month's totals change slowly, and deserve less of the server's time.
+        "/costs.json": _CachedJson(
+            MonthCosts(monitoring).report, _HISTORY_TTL, 10 * _TTL_PER_SECOND_OF_WORK
+        ).respond,
         "/scene.json": _CachedJson(scene, _SCENE_TTL).respond,
         "/history.json": _CachedJson(partial(read_history, monitoring), _HISTORY_TTL).respond,
         **{

@@ -17,7 +17,7 @@ const VIEWS = new Map([
   ["teams", { title: "Teams" }],
   ["use", { title: "Use" }],
 ]);
-const PULSE_EVERY = 2000;
+const PULSE_EVERY = 3000;
 const LATE_BY = 3000;
 
 // A Page is what the shell offers the open view.
@@ -62,12 +62,13 @@ class Page {
       if (this.signal.aborted) return;
       onData(data);
       restoreScroll();
-    }, this.signal));
+    }, showFreshness, this.signal));
   }
 
   changed() {
     for (const listener of this.#listeners) listener(this.parameters);
     for (const poll of this.polls) poll.followPath();
+    showFreshness();
   }
 
   close() {
@@ -78,6 +79,8 @@ class Page {
 let page = null;
 let serverTitle = "";
 let watchedSince = Date.now();
+let shownAsOf = null;
+let nextLook = null;
 // Where the user had scrolled to in a view that Back has returned to, until it is long enough.
 let scrollWanted = 0;
 
@@ -94,6 +97,7 @@ async function followAddress() {
   page?.close();
   const opened = (page = new Page(view));
   showLinks(view);
+  showFreshness();
   if (!VIEWS.has(view)) return byId("view").replaceChildren(createElement("p", "card", `There is no view named "${view}".`));
   try {
     const markup = fetch(`views/${view}.html`).then((response) => (response.ok ? response.text() : Promise.reject()));
@@ -126,33 +130,48 @@ const pulse = new Poll("pulse.json", PULSE_EVERY, ({ title, problems }) => {
   update(byId("title"), `on ${title}`);
   byId("problems").hidden = !problems.length;
   update(byId("problems"), ...problems.map((text) => createElement("li", "", text)));
-  showFreshness();
-}, new AbortController().signal);
+}, showFreshness, new AbortController().signal);
+
+const timeOfDay = (date) => [date.getHours(), date.getMinutes(), date.getSeconds()].map((part) => String(part).padStart(2, "0")).join(":");
 
 // A frozen server neither answers nor refuses, so this goes by the clock, and not by failures alone.
 function showFreshness() {
   const now = Date.now();
-  const isSilent = now - Math.max(pulse.answeredAt, watchedSince) > PULSE_EVERY + LATE_BY;
+  const silentAt = Math.max(pulse.answeredAt, watchedSince) + PULSE_EVERY + LATE_BY;
+  const isSilent = now >= silentAt && !document.hidden;
   const isStale = isSilent || Boolean(pulse.failure);
-  const polls = [pulse, ...page.polls];
-  const asOf = Math.min(...polls.map((poll) => poll.answeredAt ?? Infinity));
-  const time = new Date(asOf).toLocaleTimeString("en-GB");
-  let trouble = polls.find((poll) => poll.failure)?.failure ?? "";
+  clearTimeout(nextLook);
+  if (!document.hidden) nextLook = setTimeout(showFreshness, isStale ? 1000 : silentAt - now);
+
+  // The time is that of the view's oldest part, so it changes when the view is painted anyway.
+  const answered = page.polls.map((poll) => poll.answeredAt).filter(Boolean);
+  const asOf = answered.length ? Math.min(...answered) : pulse.answeredAt;
+  const time = asOf && timeOfDay(new Date(asOf));
+  let trouble = [pulse, ...page.polls].find((poll) => poll.failure)?.failure ?? "";
   if (pulse.status === 401) trouble = "The server no longer takes this browser's token. Reload the page to give it.";
   else if (isSilent) trouble = "The server does not answer.";
-  if (asOf === Infinity) update(byId("pulse"), "Connecting");
-  else update(byId("pulse"), isStale ? `Not live: as of ${time}, ${formatDuration((now - asOf) / 1000)} ago` : `Live, as of ${time}`);
-  update(byId("day"), asOf === Infinity ? "" : new Date(asOf).toLocaleDateString("en-GB", { dateStyle: "long" }));
-  byId("pulse").className = isStale ? "bad" : "soft";
+  const freshness = isStale ? `Not live: as of ${time}, ${formatDuration((now - asOf) / 1000)} ago` : `Live, as of ${time}`;
+  showText("pulse", asOf ? freshness : "Connecting");
   // A screen reader speaks each change of this text, so the age is not in it.
-  update(byId("trouble"), `${trouble.trim()}${isStale && asOf < Infinity ? ` This is how things were at ${time}.` : ""}`);
+  showText("trouble", `${trouble.trim()}${isStale && asOf ? ` This is how things were at ${time}.` : ""}`);
+  byId("pulse").classList.toggle("bad", isStale);
   document.body.classList.toggle("stale", isStale);
-  document.title = [page.title, serverTitle ? `Giveway on ${serverTitle}` : "Giveway"].join(" · ");
+  const title = [page.title, serverTitle ? `Giveway on ${serverTitle}` : "Giveway"].join(" · ");
+  if (document.title !== title) document.title = title;
+  shownAsOf = asOf;
 }
 
+function showText(id, text) {
+  if (byId(id).textContent !== text) update(byId(id), text);
+}
+
+// Only paper has the day.
+addEventListener("beforeprint", () => showText("day", shownAsOf ? new Date(shownAsOf).toLocaleDateString("en-GB", { dateStyle: "long" }) : ""));
 addEventListener("hashchange", followAddress);
 addEventListener("click", ({ target }) => target.closest("a") && history.replaceState({ scrolled: scrollY }, ""));
 for (const kind of ["wheel", "keydown", "pointerdown"]) addEventListener(kind, () => (scrollWanted = 0));
-document.addEventListener("visibilitychange", () => (watchedSince = Date.now()));
+document.addEventListener("visibilitychange", () => {
+  watchedSince = Date.now();
+  showFreshness();
+});
 followAddress();
-setInterval(showFreshness, 1000);

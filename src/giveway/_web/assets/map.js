@@ -26,6 +26,8 @@ const MAX_HEIGHT_WITH_LARGE_CELLS = 230;
 let drawnBlocks = [];
 let drawnScene = null;
 let drawnSize = 0;
+// All that the picture depends on, as text. Most answers change only times, which it does not show.
+let drawnFrom = null;
 // This is the node's name and the index of the cell that a key or a tap has chosen, if any.
 let chosen = null;
 
@@ -122,11 +124,17 @@ function markLegendItem(mark) {
 export function drawMap(scene, key, isForPaper) {
   const canvas = byId("map");
   const width = isForPaper ? PAPER_WIDTH : canvas.clientWidth;
-  const layout = largestLayoutThatFits(scene.nodes, width);
-  const { size } = layout;
   const { colour, legend } = key === "use" ? USE_COLOUR_SCHEME : colourSchemeBy(scene, key);
   const jobColours = scene.jobs.map(colour);
   const [free, closed, soft, background] = ["--free", "--ink", "--soft", "--card"].map(themeColour);
+  const marks = scene.calendar.map(markOf);
+  const source = JSON.stringify([scene.nodes, jobColours, scene.jobs.map((job) => Boolean(job.idle)), marks, legend, scene.held, scene.gpus, free, width, devicePixelRatio]);
+  drawnScene = scene;
+  if (source === drawnFrom) return showChosen();
+  drawnFrom = source;
+
+  const layout = largestLayoutThatFits(scene.nodes, width);
+  const { size } = layout;
   canvas.width = width * devicePixelRatio;
   canvas.height = layout.height * devicePixelRatio;
   canvas.setAttribute("aria-label", `${formatNumber(scene.held)} of ${formatNumber(scene.gpus)} GPUs are held. The arrow keys go from GPU to GPU, and Enter opens a job.`);
@@ -163,11 +171,10 @@ export function drawMap(scene, key, isForPaper) {
     block.cells.forEach((cell, index) => {
       const { x, y } = cornerOf(block, index);
       drawCell(cell, x, y);
-      if (index in block.marks) drawMark(markOf(scene.calendar[block.marks[index]]), x, y);
+      if (index in block.marks) drawMark(marks[block.marks[index]], x, y);
     });
   }
   drawnBlocks = layout.blocks;
-  drawnScene = scene;
   drawnSize = size;
   showChosen();
 
@@ -256,6 +263,7 @@ export function listenToMap() {
   const canvas = byId("map");
   const tip = byId("tip");
   drawnBlocks = [];
+  drawnFrom = null;
   canvas.addEventListener("pointermove", ({ offsetX, offsetY, clientX, clientY, pointerType }) => {
     const target = pointerType === "mouse" && findCell(offsetX, offsetY);
     tip.hidden = !target;

@@ -2,10 +2,14 @@
 
 const RETRY_AFTER = 1000;
 const GIVE_UP_AFTER = 30000;
+// While the ledger is too busy to answer, a page keeps what it has for this long, and says nothing.
+export const PATIENCE = 15000;
+const NOT_MODIFIED = 304;
+const UNAVAILABLE = 503;
 
 // A Poll fetches a path every `pause` milliseconds until `signal` aborts, except while the tab is
 // hidden. The path may be a function, and the pause a function of the last answer. A poll that
-// fails is tried again.
+// fails is tried again. It calls `onData` with each new answer, and `onTried` after every fetch.
 export class Poll {
   // When the last answer came, and why the last fetch failed if it did, with its HTTP status.
   answeredAt = null;
@@ -13,13 +17,16 @@ export class Poll {
   status = null;
   #round = new AbortController();
   #path = null;
+  // The last answer's path, ETag and pause.
+  #last = null;
+  #unavailableSince = null;
 
-  constructor(path, pause, onData, signal) {
+  constructor(path, pause, onData, onTried, signal) {
     this.pauseAfter = typeof pause === "function" ? pause : () => pause;
     this.pathOf = typeof path === "function" ? path : () => path;
     document.addEventListener("visibilitychange", () => this.#round.abort(), { signal });
     signal.addEventListener("abort", () => this.#round.abort());
-    this.#run(onData, signal);
+    this.#run(onData, onTried, signal);
   }
 
   // Drop the fetch that is under way if it is for another path, and fetch the present one at once.
@@ -27,34 +34,46 @@ export class Poll {
     if (this.pathOf() !== this.#path) this.#round.abort();
   }
 
-  async #run(onData, signal) {
+  async #run(onData, onTried, signal) {
     while (!signal.aborted) {
       this.#round = new AbortController();
       const round = this.#round.signal;
-      const data = document.hidden && this.answeredAt ? null : await this.#fetch(round);
+      const isAsleep = document.hidden && this.answeredAt;
+      const pause = isAsleep ? null : await this.#fetch(round, onData);
       if (round.aborted) continue;
-      // A fault in a view is reported like any other, and does not end the polling.
-      if (data) queueMicrotask(() => onData(data));
+      queueMicrotask(onTried);
       await new Promise((resolve) => {
-        setTimeout(resolve, data ? this.pauseAfter(data) : RETRY_AFTER);
+        if (!isAsleep) setTimeout(resolve, pause);
         round.addEventListener("abort", resolve);
       });
     }
   }
 
-  async #fetch(round) {
-    this.#path = this.pathOf();
+  // Return how long to wait before the next fetch.
+  async #fetch(round, onData) {
+    const path = (this.#path = this.pathOf());
+    const last = this.#last?.path === path ? this.#last : null;
     try {
-      const response = await fetch(this.#path, { signal: AbortSignal.any([round, AbortSignal.timeout(GIVE_UP_AFTER)]) });
+      const headers = last?.tag ? { "If-None-Match": last.tag } : {};
+      const response = await fetch(path, { headers, signal: AbortSignal.any([round, AbortSignal.timeout(GIVE_UP_AFTER)]) });
       const body = await (response.ok ? response.json() : response.text());
+      if (round.aborted) return 0;
       this.status = response.status;
-      this.failure = response.ok ? null : body;
-      if (!response.ok) return null;
+      if (!response.ok && response.status !== NOT_MODIFIED) {
+        const showsAnotherPath = this.#last && !last;
+        const canWait = response.status === UNAVAILABLE && !showsAnotherPath && Date.now() - (this.#unavailableSince ??= Date.now()) < PATIENCE;
+        this.failure = canWait ? null : body;
+        return RETRY_AFTER;
+      }
+      this.failure = this.#unavailableSince = null;
       this.answeredAt = Date.now();
-      return body;
+      this.#last = { path, tag: response.headers.get("ETag"), pause: response.ok ? this.pauseAfter(body) : last.pause };
+      // A fault in a view is reported like any other, and does not end the polling.
+      if (response.ok) queueMicrotask(() => onData(body));
+      return this.#last.pause;
     } catch {
       if (!round.aborted) [this.status, this.failure] = [null, "The server does not answer."];
-      return null;
+      return RETRY_AFTER;
     }
   }
 }

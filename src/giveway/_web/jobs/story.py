@@ -19,7 +19,7 @@ from giveway._web.jobs.attempts import (
     preemptor_in,
     with_replaced_pods,
 )
-from giveway._web.jobs.catalogue import Catalogue, ask_ledger
+from giveway._web.jobs.catalogue import Catalogue, LedgerIsSlow, ask_ledger
 from giveway._web.jobs.commands import commands_for
 from giveway._web.jobs.listing import Fold, Search
 from giveway._web.jobs.preemptions import Mention, introduce, introduction
@@ -65,6 +65,7 @@ async def story_of(
         others = await introduce(monitoring, _mentions(past, outlook, now))
     except UserError as error:
         story["problem"] = f"Its past cannot be shown: {error}"
+        story["is_ledger_slow"] = isinstance(error, LedgerIsSlow)
     if past.details is None:
         return story | {"job": None}
 

@@ -2,6 +2,7 @@
 
 import { addressOf, addressOfJob, withQuery } from "../address.js";
 import { asSentence, formatMoment, formatStart, introduce, isLive, labelOf, reasonWith, stateOf } from "../job-words.js";
+import { PATIENCE } from "../polling.js";
 import { byId, createElement, createLink, createTable, formatDate, formatDuration, formatNumber, styled, update, withAttributes } from "../show.js";
 
 const POLL_EVERY = 2000;
@@ -174,11 +175,15 @@ function copy(button) {
 
 export function open(page) {
   byId("job-commands").addEventListener("click", ({ target }) => target.matches("button") && copy(target));
+  let wholeAt = -Infinity;
   page.onParameters(({ id = "" }) => {
+    wholeAt = -Infinity;
     page.title = `Job ${id}`;
     showOnly(page.title, "Loading.");
   });
   page.poll(() => withQuery("job.json", page.parameters), POLL_EVERY, (story) => {
+    if (story.is_ledger_slow && Date.now() - wholeAt < PATIENCE) return;
+    if (!story.problem) wholeAt = Date.now();
     if (!story.job) {
       const { id = "" } = page.parameters;
       return showOnly(page.title, story.problem ?? "No job with this id is known.", " ", createLink(addressOf("jobs", { q: id }), "Search the list"), ".");
