@@ -50,6 +50,16 @@ class Watch:
         self.target = Target(job_id, [])
 
     async def look(self) -> Target:
+        while not await self._try_to_look():
+            pass
+        return self.target
+
+    async def _try_to_look(self) -> bool:
+        """Return False if another look has ended meanwhile.
+
+        This one may then be the older, and would take a pod that is new for one that has gone.
+        """
+        before = self.target
         finder = Finder(self._cluster, self._cluster.session.api)
         began = time.monotonic()
         try:
@@ -64,10 +74,12 @@ class Watch:
                 _uids_in(self.target) - _uids_in(found, ended=True)
             )
             found = _with_what_has_gone(found, self.target, last_versions)
+        if self.target is not before:
+            return False
         self._sources = finder.sources
         self.target = found
         self._has_looked = True
-        return self.target
+        return True
 
     async def look_after_a_change(self, within: float = _LOOK_AGAIN_AFTER) -> Target:
         await asyncio.sleep(min(within, _LEAST_PAUSE + _PAUSE_PER_READ * self._read_took))

@@ -8,6 +8,7 @@ import os
 import platform
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -96,8 +97,30 @@ def load_image(archive):
 
 def send_signal(pod, name):
     """Signal the first process of a pod's container from outside, which it cannot ignore."""
-    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-    _run("ctr", "-n", "k8s.io", "tasks", "kill", f"--signal={name}", container)
+    _run("ctr", "-n", "k8s.io", "tasks", "kill", f"--signal={name}", _container_of(pod))
+
+
+def remove_container(plane, pod):
+    """Remove a pod's container as its kubelet would, before a reader of its log sees it exit."""
+    assert os.getpid() == 1, "only in these namespaces is the socket that of our own containerd"
+    # This is a request of the CRI, in gRPC's frame. Its first and only field is the id.
+    container = _container_of(pod).encode()
+    message = bytes([0x0A, len(container)]) + container
+    frame = len(message).to_bytes(5) + message
+    command = ["curl", "-sS", "--http2-prior-knowledge", "--unix-socket", _SOCKET, "--include"]
+    command += ["--header", "Content-Type: application/grpc", "--data-binary", "@-"]
+    command.append("http://localhost/runtime.v1.RuntimeService/RemoveContainer")
+    kubelet = plane.process_of("kubelet")
+    kubelet.send_signal(signal.SIGSTOP)
+    try:
+        answer = subprocess.run(command, input=frame, stdout=subprocess.PIPE, check=True).stdout
+    finally:
+        kubelet.send_signal(signal.SIGCONT)
+    assert b"grpc-status: 0" in answer, answer
+
+
+def _container_of(pod):
+    return pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
 
 
 def _isolate(folder):
