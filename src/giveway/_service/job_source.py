@@ -113,8 +113,10 @@ class JobSource:
         """Say for how long a job has been idle, and what will come of that."""
         if view.idle is None:
             return None
-        text = view.idle.describe(self._clock.now())
-        return f"{text.partition(';')[0]}; shadow mode stops no job" if self.is_shadow else text
+        now = self._clock.now()
+        if self.is_shadow:
+            return f"{view.idle.describe_use(now)}; shadow mode stops no job"
+        return view.idle.describe(now)
 
     def find(self, job_id: str) -> JobDetails | None:
         view = self._engine.job(job_id)

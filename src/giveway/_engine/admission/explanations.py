@@ -60,16 +60,25 @@ def reason_as_of_now(state: State, job_class: JobClass) -> Reason:
     attempt = attempts[0]
     if obstacle := state.limits_on(head, attempt.flavor).obstacle():
         return obstacle
-    if isinstance(cause, reasons.Shortage):
-        if too_few := _why_too_few_gpus(state, attempt):
-            return (
-                replace(told, shortage=too_few) if isinstance(told, _WITH_A_SHORTAGE) else too_few
-            )
-        if not isinstance(cause, _TOO_FEW):
-            return told
-    elif _why_too_few_gpus(state, attempt):
+
+    # No limit is in its way now. What to say depends on whether one was, and on the free GPUs.
+    too_few = _why_too_few_gpus(state, attempt)
+    was_at_a_limit = not isinstance(cause, reasons.Shortage)
+    if too_few and was_at_a_limit:
         return explain_wait(state, attempt)
-    # To say why enough free GPUs do not do takes a search, which is made once for each refusal.
+    if too_few:
+        # It is still short of GPUs, so only the count is new.
+        return replace(told, shortage=too_few) if isinstance(told, _WITH_A_SHORTAGE) else too_few
+    if was_at_a_limit or isinstance(cause, _TOO_FEW):
+        # Enough GPUs are free, so what it was told is no longer true.
+        return _explained_again(state, job_class, attempt)
+    # It was told that the free GPUs do not suit it, and that is taken to hold still.
+    return told
+
+
+def _explained_again(state: State, job_class: JobClass, attempt: Attempt) -> Reason:
+    """To say why enough free GPUs do not do takes a search, so it is made once for each refusal."""
+    refusal = job_class.refusal
     if not job_class.explained_again or job_class.explained_again[0] is not refusal:
         job_class.explained_again = refusal, explain_wait(state, attempt)
     return job_class.explained_again[1]

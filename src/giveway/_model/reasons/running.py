@@ -48,10 +48,13 @@ class Idle(Reason, frozen=True, tag="idle"):
     cap: int | None = None
     """The most reclaims in an hour, if that has been reached."""
 
+    def describe_use(self, now: float) -> str:
+        """Say how idle the job has been, with no word on what will come of that."""
+        idle_for = show_duration(now - self.since)
+        return f"its GPUs have been under {self.below:g}% busy for {idle_for}"
+
     def describe(self, now: float) -> str:
-        text = (
-            f"its GPUs have been under {self.below:g}% busy for {show_duration(now - self.since)}"
-        )
+        text = self.describe_use(now)
         if self.snoozed_until is not None:
             return f"{text}; it is snoozed for {show_duration(self.snoozed_until - now)} more"
         if self.fails_others:

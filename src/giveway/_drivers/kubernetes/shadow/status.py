@@ -75,6 +75,8 @@ def contents_of(
     for job in status["jobs"]:
         if desired := driver.jobs.known.get(job["id"]):
             _make_real(job, desired, judge.describe(desired, now))
+        if (idle := job["idle"]) and (view := driver.engine.job(job["id"])) and view.idle:
+            idle |= {"stop_at": None, "text": view.idle.describe_use(now)}
     for info in driver.pods.by_id.values():
         if info.managed and info.is_live and info.group:
             ids = [info.job_id] if info.job_id else [info.pod.id, info.group.id]
@@ -98,8 +100,6 @@ def _make_real(job: JobStatus, desired: PodJob, verdict: str | None) -> None:
         job["state"] = "running"
     if verdict:
         job |= {"standing": None, "reason": {"kind": "shadow", "text": verdict}}
-    if idle := job["idle"]:
-        idle |= {"stop_at": None, "text": idle["text"].partition(";")[0]}
 
 
 def _names_of(info: PodInfo) -> list[str]:
