@@ -20,7 +20,12 @@ from giveway._kube.objects.core import Pod
 from giveway._kube.objects.dra import ResourceClaim, claims_path
 from giveway._kube.stored.binding_record import RECORD, BindingRecord, peek
 from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, decode_note
-from giveway._kube.stored.status import NODES_WOULD_NOT_HELP, SERVICES_ARE_EXEMPT, key_of
+from giveway._kube.stored.status import (
+    NODES_WOULD_NOT_HELP,
+    SERVICES_ARE_EXEMPT,
+    key_of,
+    mark_of_condition,
+)
 from giveway._kube.translate.dra.holdings import claim_names_of
 from giveway._kube.translate.keys import SCHEDULER_NAME
 from giveway._model.calendar import DeadlineState
@@ -30,6 +35,7 @@ from giveway._protocol.periods import periods_of
 from giveway._protocol.status import (
     DeadlineStatus,
     DecisionStatus,
+    JobStatus,
     JobStory,
     ReasonStatus,
 )
@@ -174,18 +180,17 @@ class Stories:
                     story["deadline"] = job["deadline"]
                     story["tier"] = job["tier"]
                 if job["id"] == job_id and job["state"] == story["state"] == "waiting":
-                    _renew_counts(story["reason"], job["reason"])
+                    self._renew_counts(story["reason"], job)
 
-
-def _renew_counts(of_pod: ReasonStatus | None, published: ReasonStatus | None) -> None:
-    """A pod's condition is not written again when only a number changes, but the status is."""
-    if not (of_pod and published and published["kind"] in _KINDS_WITH_COUNTS):
-        return
-    old, new = of_pod["text"], published["text"]
-    # If they begin otherwise, the reason itself has changed, and either may be the newer.
-    if old.split()[:2] == new.split()[:2]:
-        advice = _ADVICE.search(old)
-        of_pod["text"] = new + (advice[0] if advice else "")
+    def _renew_counts(self, of_pod: ReasonStatus | None, job: JobStatus) -> None:
+        """A pod's condition is not written again when only a number changes, but the status is."""
+        published = job["reason"]
+        if not (of_pod and published and published["kind"] in _KINDS_WITH_COUNTS):
+            return
+        # Without its mark, the reason itself may have changed, and either may be the newer.
+        if mark_of_condition(job["id"], of_pod["text"]) in self._published.current_conditions:
+            advice = _ADVICE.search(of_pod["text"])
+            of_pod["text"] = published["text"] + (advice[0] if advice else "")
 
 
 def _deadline_from_pod(

@@ -18,6 +18,7 @@ from giveway._kube.stored.admission_rules import ADMISSION_RULES, decode_rules
 from giveway._kube.stored.shadow_status import ShadowStatus, shadow_home
 from giveway._kube.stored.state_store import DEFAULT_NAMESPACE, STATUS, StateStore
 from giveway._kube.stored.status import (
+    CURRENT_CONDITIONS,
     LEASE,
     MEANS,
     REPORT,
@@ -56,10 +57,13 @@ class Published:
         self.namespace = namespace
         self.rules: Policy | None = None
         """The rules of admission, as they were when the status was last read."""
+        self.current_conditions: list[int] = []
+        """The marks of the conditions whose kind of reason that status has too."""
 
     async def read_published(self) -> SchedulerStatus | None:
         published = await StateStore(self._api, self.namespace).read(STATUS)
         self.rules = decode_rules(published.get(ADMISSION_RULES, ""))
+        self.current_conditions = json.loads(published.get(CURRENT_CONDITIONS, "[]"))
         return json.loads(published[REPORT]) if published.get(REPORT) else None
 
     async def read_rules(self) -> Policy | None:

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import zlib
 
 from msgspec import Struct
 
@@ -13,6 +14,8 @@ LEASE = "giveway"
 REPORT = "status.json"
 START_ESTIMATES = "outlooks.json"
 MEANS = "means"
+CURRENT_CONDITIONS = "conditions.json"
+"""This lists the marks of the conditions that give the same kind of reason as the status does."""
 
 # A pod's condition may add these to the reason that the status has.
 SERVICES_ARE_EXEMPT = (
@@ -41,6 +44,10 @@ class StartEstimates(Struct):
 
 def key_of(pod_uid: str) -> str:
     return pod_uid[:_UID_DIGITS]
+
+
+def mark_of_condition(job_id: str, message: str) -> int:
+    return zlib.crc32(f"{job_id} {message}".encode())
 
 
 def lease_path(namespace: str) -> str:

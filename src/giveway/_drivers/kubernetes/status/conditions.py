@@ -14,7 +14,7 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
-from giveway._kube.stored.status import NODES_WOULD_NOT_HELP, SERVICES_ARE_EXEMPT
+from giveway._kube.stored.status import NODES_WOULD_NOT_HELP, SERVICES_ARE_EXEMPT, mark_of_condition
 from giveway._kube.translate.not_schedulable import AT_A_GATE, PendingReason
 from giveway._model.calendar import Period
 from giveway._model.events import Adopted
@@ -229,6 +229,19 @@ class ConditionWriter:
             self._update_pod(info, status, now)
         self._advised = {info: info.warnings for info in statuses}
 
+    def marks_of_current(
+        self, statuses: dict[PodInfo, PendingStatus], job_ids: set[str]
+    ) -> set[int]:
+        """Mark those of these jobs' conditions in which nothing but counts can be out of date."""
+        return {
+            mark_of_condition(info.job_id, written.status.message)
+            for info, written in self._written.items()
+            if info.job_id in job_ids
+            and (status := statuses.get(info))
+            and written.status.has_reason_of(status)
+            and written.status.kind == status.kind
+        }
+
     def _update_pod(self, info: PodInfo, status: PendingStatus, now: float) -> None:
         is_new = now - info.created_at < _CLAIM_IS_MADE_WITHIN
         if is_new and status.reason == PendingReason.WAITING_FOR_CLAIM:
@@ -236,7 +249,9 @@ class ConditionWriter:
             return
         last = self._written.get(info)
         if last is None and _shows_already(info, status):
-            self._written[info] = _Written(status, at=0.0)
+            condition = info.pod.condition("PodScheduled")
+            assert condition
+            self._written[info] = _Written(status._replace(message=condition.message), at=0.0)
             return
         if last and last.status.has_reason_of(status):
             if last.status.kind == status.kind:

@@ -23,7 +23,13 @@ from giveway._kube.client.api import Api
 from giveway._kube.client.informer import Lister
 from giveway._kube.stored.admission_rules import ADMISSION_RULES, encode_rules
 from giveway._kube.stored.state_store import STATUS, StateStore
-from giveway._kube.stored.status import MEANS, REPORT, START_ESTIMATES, StartEstimates
+from giveway._kube.stored.status import (
+    CURRENT_CONDITIONS,
+    MEANS,
+    REPORT,
+    START_ESTIMATES,
+    StartEstimates,
+)
 from giveway._kube.translate.shares.means import as_table
 from giveway._service.monitoring import Monitoring
 
@@ -150,10 +156,16 @@ class Publisher:
             await asyncio.sleep(_STATUS_EVERY)
 
     def _encoded_status(self, problems: list[str]) -> dict[str, str]:
-        status = status_of(self._driver, pending_statuses(self._driver), problems)
+        pending = pending_statuses(self._driver)
+        status = status_of(self._driver, pending, problems)
+        marks = self._conditions.marks_of_current(pending, {job["id"] for job in status["jobs"]})
         status["server"]["dashboard"] = self.dashboard_address
         means = self._driver.claims.means.find(Lister(self._driver.informers))
-        return {REPORT: msgspec.json.encode(status).decode(), MEANS: as_table(means)}
+        return {
+            REPORT: msgspec.json.encode(status).decode(),
+            CURRENT_CONDITIONS: msgspec.json.encode(sorted(marks)).decode(),
+            MEANS: as_table(means),
+        }
 
     async def _publish_team_queues(self) -> None:
         # A new leader would otherwise wipe the places that the last one wrote, then rewrite them.
