@@ -135,6 +135,7 @@ def test_a_job_stays_in_the_list_as_it_fails_whatever_the_ledger_has(tmp_path, m
         await asyncio.sleep(0)
         last = fail_a_job()
         assert await failed_after_reading("_ended", "_current") == [last, latest, earlier]
+        assert (await routes.one({"id": earlier}))["is_ledger_slow"]
         may_go_on.set()
         await busy
         routes.close()

@@ -12,9 +12,10 @@ from alembic import command
 from alembic.config import Config
 from msgspec.structs import replace
 
-from giveway._model.resources import ALL_MODELS, Device, Node
+from giveway._model.resources import ALL_MODELS, Device, DeviceState, Node
 from giveway._policy.load import parse_policy
 from giveway._service.fleet_forecast import FleetForecast
+from giveway._service.metering.drain_meter import DrainMeter
 from giveway._service.metering.fleet_meter import FleetMeter
 from giveway._service.metering.period_meter import PeriodMeter
 from giveway._service.metering.usage_report import usage_report
@@ -35,6 +36,7 @@ from giveway._web.over_time.views import ViewsOverTime
 from tests.drivers.slurm.site import FakeSlurm, in_a_loop, serving
 from tests.engine.harness import Cluster
 from tests.store.ledger.test_ledger import DONE, HOUR, T0, address, ledger, run  # noqa: F401
+from tests.web.viewer import Viewer
 
 DAY = 24 * HOUR
 TREE = "teams: {lab: {}, vision: {parent: lab, guarantee: 4}, speech: {parent: lab, guarantee: 2}}"
@@ -327,6 +329,38 @@ def test_periods_that_have_ended_stay_across_an_outage_and_a_restart(cluster, le
     assert in_hours[:3] == [[3, 4], [27, 28], [51, 52]]
     assert hourly(chart, chart["maintenance"], [2, 3, 4, 27]) == [None, 4, None, 4]
     assert lanes["booked"][0] == [[0, 4]]
+
+
+def test_a_drain_is_one_period_until_its_gpus_change_and_maintenance_is_not_in_it(cluster):
+    cluster.add_nodes(1, gpus=4).reserve("fans", after="3h", duration="1h")
+    [node] = cluster.engine.nodes()
+    drains, periods = DrainMeter(), PeriodMeter()
+
+    for hour, drained in ((2, 0), (2.5, 1), (3, 1), (3.5, 2), (4, 2), (5.5, 2), (7, 0)):
+        cluster.advance(T0 + hour * HOUR - cluster.now)
+        closed = [replace(each, state=DeviceState.DRAINED) for each in node.devices[:drained]]
+        nodes = [replace(node, devices=(*closed, *node.devices[drained:]))]
+        drains.look_at(nodes, cluster.engine.bookings(), cluster.now, 0)
+        periods.look_at(drains.under_way, cluster.now, 0)
+
+    assert [
+        ((row.since - T0) / HOUR, (row.until - T0) / HOUR, row.devices, sum(row.gpus.values()))
+        for row in periods.take()
+    ] == [(2.5, 3, {node.name: (0,)}, 1000), (3.5, 4, {node.name: (0, 1)}, 2000)]
+
+
+def test_a_plain_drain_is_in_the_timeline_while_it_lasts_and_afterwards(machine):
+    viewer = Viewer(machine.serve(gpus=2).giveway("dashboard").stdout)
+    machine.giveway("drain", "1")
+    [lasting] = viewer.timeline_when(lambda shown: shown["periods"])["periods"]
+    assert (lasting["name"], lasting["gpus"], lasting["to"]) == ("drained GPUs", 1, None)
+    viewer.timeline_when(lambda shown: shown["now"] > lasting["from"] + 2)
+
+    machine.giveway("drain", "--undo", "1")
+
+    past = viewer.timeline_when(lambda shown: any(each["to"] for each in shown["periods"]))
+    assert [each["from"] for each in past["periods"]] == [pytest.approx(lasting["from"], abs=1)]
+    assert past["lanes"]["booked"] == [[[1, 2]]]
 
 
 def test_it_says_what_has_no_end_and_what_has_no_start(cluster, file_ledger):

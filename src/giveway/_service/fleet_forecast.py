@@ -1,8 +1,10 @@
 """This module describes who is expected to hold the GPUs, whichever scheduler starts the jobs."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from giveway._model.calendar import BookingView
+from giveway._model.calendar import BookingView, Period
 from giveway._model.resources import Placement
 
 
@@ -19,6 +21,23 @@ class ExpectedRun:
     """Infinity if it has no time limit, and nothing is known to stop it."""
     placement: Placement = ()
     has_started: bool = False
+
+
+class BookedPeriod(NamedTuple):
+    """This is one period of a reservation or of maintenance, with its devices and GPUs."""
+
+    period: Period
+    devices: dict[str, tuple[int, ...]]
+    gpus: dict[str, int]
+
+    @property
+    def starts_at(self) -> float:
+        return self.period.starts_at
+
+    @property
+    def ends_at(self) -> float:
+        """Infinity if it lasts until it is undone."""
+        return self.period.ends_at or math.inf
 
 
 @dataclass(frozen=True, kw_only=True)

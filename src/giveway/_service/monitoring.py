@@ -18,6 +18,7 @@ from giveway._protocol.units import show_duration
 from giveway._service.clock import Clock, to_the_second
 from giveway._service.fleet_forecast import FleetForecast
 from giveway._service.job_source import JobSource
+from giveway._service.metering.drain_meter import DrainMeter
 from giveway._service.metering.ledger_writer import WARN_AT, LedgerWriter
 from giveway._service.webhook import Webhook
 from giveway._store.ledger.connection import Ledger
@@ -144,6 +145,7 @@ class Monitoring:
         self.source = source
         self.bookings: list[BookingView] = []
         """The calendar, as of a moment ago."""
+        self.drains = DrainMeter()
         self._announced: dict[object, None] = {}
         """What has lately been said of the calendar, the oldest first."""
 
@@ -165,9 +167,11 @@ class Monitoring:
             await asyncio.sleep(max(_LOOK_AT_CALENDAR_EVERY, worked * _PAUSE_PER_SECOND_OF_WORK))
 
     def record_periods(self, bookings: list[BookingView]) -> None:
-        """Take a look at the calendar that is in force, for the timeline's past."""
-        clock = self.clock
-        self.ledger_writer.meter.periods.look_at(bookings, clock.now(), clock.date_ahead())
+        """Take a look at the calendar that is in force, and at the drains, for the timeline."""
+        now, date_ahead = self.clock.now(), self.clock.date_ahead()
+        self.drains.look_at(self.engine.nodes(), bookings, now, date_ahead)
+        periods = self.ledger_writer.meter.periods
+        periods.look_at([*bookings, *self.drains.under_way], now, date_ahead)
 
     async def _post_jobs_in_the_way(self) -> None:
         """Name each such job once for each period. The live loop has them in the log already."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from giveway._model.calendar import BookingView
 from giveway._service.clock import to_the_second
+from giveway._service.fleet_forecast import BookedPeriod
 from giveway._store.ledger.rows import PeriodRow
 
 
@@ -18,11 +19,13 @@ class PeriodMeter:
     """
 
     def __init__(self) -> None:
-        self._bookings: Sequence[BookingView] = ()
+        self._bookings: Sequence[BookingView | BookedPeriod] = ()
         self._looked_at: float | None = None
         self._rows: dict[tuple[str, int], PeriodRow] = {}
 
-    def look_at(self, bookings: Sequence[BookingView], now: float, date_ahead: float) -> None:
+    def look_at(
+        self, bookings: Sequence[BookingView | BookedPeriod], now: float, date_ahead: float
+    ) -> None:
         known_from = now if self._looked_at is None else self._looked_at
         ended = [each for each in self._bookings if (each.period.ends_at or math.inf) <= now]
         self._bookings, self._looked_at = bookings, now

@@ -9,7 +9,7 @@
 //   yUnit     "duration", "percent" (0 to 100) or "number" (the default).
 //   xLabel, yLabel   The axes' names.
 //   xRange    [from, to], if the x axis is not to be that of the values.
-//   inset     The pixels to the left of the plot, if they are not to follow from the labels. There are 20 to its right.
+//   inset     The pixels to the left of the plot, if they are not to follow from the labels. RIGHT_MARGIN is to its right.
 //   step      If given, each value holds from its x for this long, and is drawn as a step.
 //   top       The least height of the y axis, which always starts at 0.
 //   height    In pixels.
@@ -22,6 +22,7 @@
 //             For a scatter plot, leave out x and give each series `points`, as [x, y] or [x, y, name], in place of `values`.
 
 export const SERIES_COLOURS = 10;
+export const RIGHT_MARGIN = 20;
 const FONT = "12px system-ui, sans-serif";
 const AXIS_NAME_SIZE = 20;
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
@@ -173,7 +174,7 @@ function plot(view) {
   view.plot = new uPlot({
     width: view.width || 600,
     height: chart.height ?? 220,
-    padding: [chart.marks.length ? 20 : 10, 20, 0, 0],
+    padding: [chart.marks.length ? 20 : 10, RIGHT_MARGIN, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: false, y: false } },
     ...(chart.xUnit === "utc" ? { tzDate: (at) => uPlot.tzDate(new Date(at * 1000), "Etc/UTC") } : {}),

@@ -8,10 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from giveway._model.resources import WHOLE, Node
-from giveway._service.fleet_forecast import ExpectedRun, FleetForecast
+from giveway._service.fleet_forecast import BookedPeriod, ExpectedRun, FleetForecast
 from giveway._service.reports import Report, in_gpus
 from giveway._slurm.hostlist import expand_hostlist
-from giveway._web.over_time.timeline import Booked
 
 MOST_LANES = 256
 MOST_PAST_RUNS = 1000
@@ -67,7 +66,7 @@ class Lanes:
         self,
         ended: Sequence[sa.Row[Any]],
         forecast: FleetForecast,
-        periods: Sequence[Booked],
+        periods: Sequence[BookedPeriod],
         until: float,
         name_of: Callable[[str], str | None],
     ) -> Report:
@@ -144,10 +143,10 @@ class Lanes:
                     left -= amount
                     yield lane, amount
 
-    def _rows_of(self, period: Booked) -> list[list[float]]:
+    def _rows_of(self, period: BookedPeriod) -> list[list[float]]:
         lanes = (
             self._lanes.get(node, {}).get(number)
-            for node, numbers in period.booking.devices.items()
+            for node, numbers in period.devices.items()
             for number in numbers
         )
         return _joined([(lane.row, lane.row + 1) for lane in lanes if lane])

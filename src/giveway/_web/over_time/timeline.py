@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from giveway._model.calendar import BookingView, Period
 from giveway._model.resources import WHOLE
 from giveway._policy.recurrence import occurrences
 from giveway._policy.schema import Policy
 from giveway._protocol.units import count_of
-from giveway._service.fleet_forecast import ExpectedRun, FleetForecast
+from giveway._service.fleet_forecast import BookedPeriod, ExpectedRun, FleetForecast
 from giveway._service.reports import Report, in_gpus
 from giveway._store.ledger import series
 from giveway._store.ledger.connection import Ledger
@@ -25,14 +27,6 @@ REACHES = {"hour": HOUR, "shift": 6 * HOUR, "day": DAY, "week": WEEK}
 
 _MOST_SERIES = 8
 _MOST_PERIODS = 200
-
-
-class Booked(NamedTuple):
-    """This is one period of a reservation or of maintenance, on the engine's clock."""
-
-    booking: BookingView
-    starts_at: float
-    ends_at: float
 
 
 class Past(NamedTuple):
@@ -54,17 +48,19 @@ def read_past(ledger: Ledger, present: Present, reach: int) -> Past:
 
 def booked_periods(
     forecast: FleetForecast, policy: Policy, until: float, date_ahead: float
-) -> list[Booked]:
+) -> list[BookedPeriod]:
     """Return the periods under way or to come. A later one is taken to get the same GPUs."""
 
-    def periods_of(booking: BookingView) -> Iterator[Booked]:
-        ends_at = booking.period.ends_at or math.inf
-        yield Booked(booking, booking.period.starts_at, ends_at)
+    def periods_of(booking: BookingView) -> Iterator[BookedPeriod]:
+        first = BookedPeriod(booking.period, booking.devices, booking.gpus)
+        yield first
         entry = policy.reservations.get(booking.period.name)
         if entry and entry.repeat:
             # The second keeps the rounding of the clocks from giving the same period twice.
-            for start, end in occurrences(entry, ends_at + date_ahead + 1):
-                yield Booked(booking, start - date_ahead, end - date_ahead)
+            for start, end in occurrences(entry, first.ends_at + date_ahead + 1):
+                starts_at, ends_at = start - date_ahead, end - date_ahead
+                later = replace(first.period, starts_at=starts_at, ends_at=ends_at)
+                yield first._replace(period=later)
 
     periods = [
         period
@@ -75,27 +71,32 @@ def booked_periods(
     return sorted(periods, key=lambda period: period.starts_at)
 
 
-def with_ended_periods(periods: Sequence[Booked], recorded: Iterable[PeriodRow]) -> list[Booked]:
+def with_ended_periods(
+    periods: Sequence[BookedPeriod], recorded: Iterable[PeriodRow]
+) -> list[BookedPeriod]:
     """Add the ledger's periods, but for those that are still under way."""
-    first_starts = {each.booking.period.name: each.starts_at for each in reversed(periods)}
+    first_starts = {each.period.name: each.starts_at for each in reversed(periods)}
     ended = []
     for row in recorded:
         # The second allows for the clocks, where a period begins as the one before it ends.
         if row.until < first_starts.get(row.name, math.inf) + 1:
             period = Period(row.name, row.since, row.until, row.team, row.reason)
-            booking = BookingView(period, row.devices, row.gpus, 0, {}, {}, (), (), ())
-            ended.append(Booked(booking, row.since, row.until))
+            ended.append(BookedPeriod(period, row.devices, row.gpus))
     return sorted([*ended, *periods], key=lambda period: period.starts_at)
 
 
-def listed_periods(periods: Sequence[Booked], now: float) -> list[Booked]:
+def listed_periods(periods: Sequence[BookedPeriod], now: float) -> list[BookedPeriod]:
     """Return as many as a page has room for, which are those nearest to now."""
     nearest = sorted(periods, key=lambda each: max(0, each.starts_at - now, now - each.ends_at))
     return sorted(nearest[:_MOST_PERIODS], key=lambda period: period.starts_at)
 
 
 def build_timeline(
-    past: Past, forecast: FleetForecast, periods: Sequence[Booked], tiers: Sequence[str], reach: int
+    past: Past,
+    forecast: FleetForecast,
+    periods: Sequence[BookedPeriod],
+    tiers: Sequence[str],
+    reach: int,
 ) -> Report:
     """Every series is the mean GPUs in each step. The present step is part past, part forecast."""
     frame = past.frame
@@ -125,9 +126,9 @@ def build_timeline(
 
     def booked(*, is_maintenance: bool) -> list[float | None]:
         spans = (
-            (period.starts_at, period.ends_at, sum(period.booking.gpus.values()))
-            for period in periods
-            if (period.booking.period.team is None) is is_maintenance
+            (each.starts_at, each.ends_at, sum(each.gpus.values()))
+            for each in periods
+            if (each.period.team is None) is is_maintenance
         )
         return [round(each / steps.length, 2) or None for each in _gpu_seconds(spans, steps)]
 
@@ -190,15 +191,15 @@ def _largest(
     return found
 
 
-def _period_row(period: Booked) -> Report:
-    booking = period.booking
+def _period_row(booked: BookedPeriod) -> Report:
+    period = booked.period
     return {
-        "name": booking.period.name,
-        "team": booking.period.team,
-        "reason": booking.period.reason,
+        "name": period.name,
+        "team": period.team,
+        "reason": period.reason,
         "from": period.starts_at,
-        "to": None if period.ends_at == math.inf else period.ends_at,
-        "gpus": in_gpus(sum(booking.gpus.values())),
+        "to": period.ends_at,
+        "gpus": in_gpus(sum(booked.gpus.values())),
     }
 
 

@@ -73,7 +73,7 @@ class ViewsOverTime:
             lambda ledger: series.periods_between(ledger, present.source, since, forecast.at)
         )
         ahead = timeline.booked_periods(forecast, policy, until, date_ahead)
-        periods = timeline.with_ended_periods(ahead, recorded)
+        periods = timeline.with_ended_periods([*ahead, *monitoring.drains.under_way], recorded)
         tiers = [tier.name for tier in policy.tiers]
         past = await self._ask(partial(timeline.read_past, present=present, reach=reach))
         report = await asyncio.to_thread(

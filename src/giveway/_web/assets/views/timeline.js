@@ -1,12 +1,13 @@
 // This view shows who has held the GPUs and who is forecast to, with reservations and maintenance.
 
-import { drawChart, legendItem, SERIES_COLOURS, seriesColour } from "../chart.js";
+import { drawChart, legendItem, RIGHT_MARGIN, SERIES_COLOURS, seriesColour } from "../chart.js";
 import { offerChoice } from "../choices.js";
 import { lanesPicture, runsTable } from "../lanes.js";
 import { byId, createElement, fillTable, formatDate, formatNumber, update } from "../show.js";
 import { shaded } from "../use-chart.js";
 
 const SPANS = { hour: "±1 hour", shift: "±6 hours", day: "±1 day", week: "±1 week" };
+const LEFT_MARGIN = 60;
 
 const fillNotes = (id, notes) => update(byId(id), ...notes.filter(Boolean).map((note) => createElement("li", "", note)));
 
@@ -30,7 +31,7 @@ function showChart(timeline, by) {
     x: x.map((at) => at + ahead),
     step,
     xRange: [since + ahead, until + ahead],
-    inset: timeline.lanes ? 60 : undefined,
+    inset: timeline.lanes ? LEFT_MARGIN : undefined,
     xUnit: "date",
     yLabel: "GPUs",
     height: 260,
@@ -93,6 +94,10 @@ export function open(page) {
     showLanes(timeline, by());
     showPeriods(timeline);
   };
+  for (const { style } of [byId("timeline-chart"), byId("lanes")]) {
+    style.setProperty("--plot-left", `${LEFT_MARGIN}px`);
+    style.setProperty("--plot-right", `${RIGHT_MARGIN}px`);
+  }
   page.onParameters(show);
   byId("runs-details").addEventListener("toggle", show);
   page.poll(() => `timeline/${span()}.json`, 5000, (data) => { timeline = data; show(); });
