@@ -36,6 +36,7 @@ from tests.engine.random_stories import (
     reserve_at_random,
 )
 
+STORIES = int(os.environ.get("GIVEWAY_TEST_STORIES", "50"))
 TIERS = st.sampled_from(["standard", "standard", "experiment", "experiment", "critical"])
 SPANS = st.sampled_from([1, 29, 120, 301, 1800, 3600, 7 * 3600])
 
@@ -204,11 +205,12 @@ class Stories(RuleBasedStateMachine):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600 + 5 * STORIES)
 def test_invariants_hold_and_evictions_come_to_an_end():
     run_state_machine_as_test(
         seed(int(os.environ.get("GIVEWAY_TEST_SEED", "1")))(Stories),
         settings=settings(
-            max_examples=int(os.environ.get("GIVEWAY_TEST_STORIES", "50")),
+            max_examples=STORIES,
             stateful_step_count=40,
             deadline=None,
             database=None,
