@@ -94,7 +94,11 @@ export function update(parent, ...children) {
   }
 }
 
-const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
+// To ask where the selection is in the midst of changes would have the page laid out each time.
+let selected = null;
+document.addEventListener("selectionchange", () => (selected = getSelection().anchorNode));
+
+const isInUse = (node) => node.contains(document.activeElement) || node.contains(selected);
 
 function makeEqual(old, node) {
   if (old.isEqualNode(node)) return;

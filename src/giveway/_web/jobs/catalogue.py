@@ -80,7 +80,7 @@ class Catalogue:
         self._source = monitoring.job_source
         # A copy costs more than its making, since every open page's search is then done again.
         self._current = Paced(self._read_current, times=100, longest_pause=30, on_drop=self._forget)
-        self._ended = Paced(self._read_ended, times=100, longest_pause=60)
+        self._ended = Paced(self._read_ended, times=200, longest_pause=120)
         self._outlooks = Paced(self._estimate, times=40, longest_pause=90)
         self._joined: tuple[object, object, asyncio.Future[Listing]] | None = None
         """The latest listing's key, its parts (so that their ids stay unique), and the listing."""
