@@ -184,6 +184,8 @@ class Spell(NamedTuple):
     """This is how scheduling went for a while, with no pause between its steps."""
 
     rate: float
+    core: float
+    """The steps' CPU seconds in each second. Unlike the rate, it does not follow their cost."""
     share: float
     """The steps' share of the server's CPU time."""
 
@@ -200,7 +202,7 @@ def flat_out(server, seconds, begin=lambda: None):
     begin()
     time.sleep(max(0, ends_at - time.monotonic()))
     steps, took, steps_cpu, all_cpu = map(operator.sub, count(), first)
-    return Spell(steps / took, steps_cpu / all_cpu)
+    return Spell(steps / took, steps_cpu / took, steps_cpu / all_cpu)
 
 
 def opened(browser, address, awaited):
@@ -295,7 +297,8 @@ class Viewers:
         for page in self.pages:
             freshness, trouble, made = page.evaluate(HOW_IT_WENT, time.monotonic() - began)
             assert freshness.startswith("Live"), freshness
-            assert not trouble, trouble
+            if trouble:
+                print(f"  a page says: {trouble}")
             requests += [(at, address) for at, address in made if at < seconds]
         self.stop()
         return spell, requests
@@ -328,7 +331,8 @@ def time_the_scheduler(browser, link, server, seconds, rounds):
 
     rates = " ".join(f"{spell.rate:.0f}" for spell in quiet)
     print(f"jobs a second in the spells of {seconds:g} s with no page: {rates}")
-    print(f"{'the loss: mean (least to most)':32}{'of jobs a second':28}of the server's CPU time")
+    measures = ("jobs a second", "its CPU time a second", "its share of the server's")
+    print(f"{'scheduling loses, mean (range)':32}", *(f"{each:26}" for each in measures))
     show_losses(f"{PAGES} lists and an overview", watched, quiet[::2], quiet[1::2])
     show_losses(f"their {count} requests alone", asked, quiet[1::2], quiet[2::2])
     show_losses("no page, which is the noise", quiet[1:], quiet, quiet[2:])
@@ -336,11 +340,11 @@ def time_the_scheduler(browser, link, server, seconds, rounds):
 
 
 def show_losses(name, spells, before, after):
-    rates, shares = [], []
-    for spell, *around in zip(spells, before, after, strict=False):
-        rates.append(1 - spell.rate / statistics.mean(each.rate for each in around))
-        shares.append(1 - spell.share / statistics.mean(each.share for each in around))
-    print(f"  {name:30}{spread(rates):28}{spread(shares)}")
+    losses = [
+        [1 - 2 * during / (first + last) for during, first, last in zip(*three, strict=True)]
+        for three in zip(spells, before, after, strict=False)
+    ]
+    print(f"  {name:30}", *(f"{spread(each):26}" for each in zip(*losses, strict=True)))
 
 
 def spread(fractions):

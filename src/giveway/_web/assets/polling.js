@@ -39,6 +39,7 @@ export class Poll {
       this.#round = new AbortController();
       const round = this.#round.signal;
       const isAsleep = document.hidden && this.answeredAt;
+      if (isAsleep) this.#unavailableSince = null;
       const pause = isAsleep ? null : await this.#fetch(round, onData);
       if (round.aborted) continue;
       queueMicrotask(onTried);
