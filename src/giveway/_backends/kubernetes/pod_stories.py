@@ -23,8 +23,8 @@ from giveway._kube.stored.deadline_note import DEADLINE_NOTE, DeadlineNote, deco
 from giveway._kube.stored.status import (
     NODES_WOULD_NOT_HELP,
     SERVICES_ARE_EXEMPT,
+    checksum_of_condition,
     key_of,
-    mark_of_condition,
 )
 from giveway._kube.translate.dra.holdings import claim_names_of
 from giveway._kube.translate.keys import SCHEDULER_NAME
@@ -187,8 +187,8 @@ class Stories:
         published = job["reason"]
         if not (of_pod and published and published["kind"] in _KINDS_WITH_COUNTS):
             return
-        # Without its mark, the reason itself may have changed, and either may be the newer.
-        if mark_of_condition(job["id"], of_pod["text"]) in self._published.current_conditions:
+        # If it is not listed, the reason itself may have changed, and either may be the newer.
+        if checksum_of_condition(job["id"], of_pod["text"]) in self._published.current_conditions:
             advice = _ADVICE.search(of_pod["text"])
             of_pod["text"] = published["text"] + (advice[0] if advice else "")
 

@@ -58,7 +58,7 @@ class Published:
         self.rules: Policy | None = None
         """The rules of admission, as they were when the status was last read."""
         self.current_conditions: list[int] = []
-        """The marks of the conditions whose kind of reason that status has too."""
+        """The checksums of the pods' conditions that give the same reason as that status."""
 
     async def read_published(self) -> SchedulerStatus | None:
         published = await StateStore(self._api, self.namespace).read(STATUS)

@@ -15,7 +15,11 @@ REPORT = "status.json"
 START_ESTIMATES = "outlooks.json"
 MEANS = "means"
 CURRENT_CONDITIONS = "conditions.json"
-"""This lists the marks of the conditions that give the same kind of reason as the status does."""
+"""This lists checksums of the pods' conditions that give the same reason as the status does.
+
+A condition is not written again when only a count in it changes. For these, a client may show the
+status's text instead, which has the present counts.
+"""
 
 # A pod's condition may add these to the reason that the status has.
 SERVICES_ARE_EXEMPT = (
@@ -46,7 +50,7 @@ def key_of(pod_uid: str) -> str:
     return pod_uid[:_UID_DIGITS]
 
 
-def mark_of_condition(job_id: str, message: str) -> int:
+def checksum_of_condition(job_id: str, message: str) -> int:
     return zlib.crc32(f"{job_id} {message}".encode())
 
 

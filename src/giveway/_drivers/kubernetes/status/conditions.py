@@ -14,7 +14,11 @@ from giveway._drivers.kubernetes.driver import KubernetesDriver
 from giveway._drivers.kubernetes.sync.pod_info import PodInfo
 from giveway._engine import JobView
 from giveway._kube.client.api import STRATEGIC_MERGE, Api, ApiError
-from giveway._kube.stored.status import NODES_WOULD_NOT_HELP, SERVICES_ARE_EXEMPT, mark_of_condition
+from giveway._kube.stored.status import (
+    NODES_WOULD_NOT_HELP,
+    SERVICES_ARE_EXEMPT,
+    checksum_of_condition,
+)
 from giveway._kube.translate.not_schedulable import AT_A_GATE, PendingReason
 from giveway._model.calendar import Period
 from giveway._model.events import Adopted
@@ -229,12 +233,12 @@ class ConditionWriter:
             self._update_pod(info, status, now)
         self._advised = {info: info.warnings for info in statuses}
 
-    def marks_of_current(
+    def checksums_of_current(
         self, statuses: dict[PodInfo, PendingStatus], job_ids: set[str]
     ) -> set[int]:
-        """Mark those of these jobs' conditions in which nothing but counts can be out of date."""
+        """Return the checksums of these jobs' conditions in which only counts can be stale."""
         return {
-            mark_of_condition(info.job_id, written.status.message)
+            checksum_of_condition(info.job_id, written.status.message)
             for info, written in self._written.items()
             if info.job_id in job_ids
             and (status := statuses.get(info))

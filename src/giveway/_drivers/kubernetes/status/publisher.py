@@ -158,12 +158,13 @@ class Publisher:
     def _encoded_status(self, problems: list[str]) -> dict[str, str]:
         pending = pending_statuses(self._driver)
         status = status_of(self._driver, pending, problems)
-        marks = self._conditions.marks_of_current(pending, {job["id"] for job in status["jobs"]})
+        listed = {job["id"] for job in status["jobs"]}
+        checksums = self._conditions.checksums_of_current(pending, listed)
         status["server"]["dashboard"] = self.dashboard_address
         means = self._driver.claims.means.find(Lister(self._driver.informers))
         return {
             REPORT: msgspec.json.encode(status).decode(),
-            CURRENT_CONDITIONS: msgspec.json.encode(sorted(marks)).decode(),
+            CURRENT_CONDITIONS: msgspec.json.encode(sorted(checksums)).decode(),
             MEANS: as_table(means),
         }
 
