@@ -188,8 +188,9 @@ def _stored_names():
     for key in (store.RESTART_RECORDS, store.AWAITED_ENDS, store.ENGINE_STATE):
         yield f"ConfigMap {store.STATE} {key}"
     yield f"ConfigMap {store.STATE} {store.LAST_GOOD_POLICY}"
-    for key in (status.REPORT, status.START_ESTIMATES, admission_rules.ADMISSION_RULES):
+    for key in (status.REPORT, status.START_ESTIMATES, status.CURRENT_CONDITIONS):
         yield f"ConfigMap {store.STATUS} {key}"
+    yield f"ConfigMap {store.STATUS} {admission_rules.ADMISSION_RULES}"
     yield f"Secret {store.SECRET} {store.TOKEN}"
     yield f"Lease {status.LEASE}"
     yield f"program {importlib.util.find_spec(outcome_lines.WORKER[-1]).name}"

@@ -4,6 +4,7 @@ import asyncio
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.dashboard import Fleet
 from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed, Resized
@@ -136,19 +137,39 @@ def test_a_job_stays_in_the_list_as_it_fails_whatever_the_ledger_has(tmp_path, m
         last = fail_a_job()
         assert await failed_after_reading("_ended", "_current") == [last, latest, earlier]
         assert (await routes.one({"id": earlier}))["is_ledger_slow"]
+        monkeypatch.setattr(catalogue, "_SLOW_LEDGER_TOLD_AFTER", 0)
+        still_slow = await renewed(routes, "_ended", state="failed")
+        assert (len(still_slow["rows"]), "slow to answer" in still_slow["problem"]) == (3, True)
         may_go_on.set()
         await busy
+        monkeypatch.undo()
+        assert await failed_after_reading("_ended") == [last, latest, earlier]
         routes.close()
         writer.close()
 
     asyncio.run(watch())
 
 
+def test_a_job_that_began_and_ended_between_two_polls_is_listed_once(tmp_path):
+    fleet = Fleet(nodes=1, jobs=20, folder=tmp_path)
+    fleet.replace_a_job()
+    fleet.monitoring.ledger_writer.close()
+    meter = fleet.monitoring.ledger_writer.meter
+    _, (run, at, done) = meter.latest_endings.popitem()
+    long_ago = replace(run, key="old 1", job="old"), at - 86400, done
+
+    for _ in range(2):
+        meter.recalled([(run, at, done), long_ago])
+
+    [job] = catalogue._ended_since(0, list(meter.latest_endings.values()))
+    assert (job.id, job.state, job.gpus) == (run.job, "done", run.gpus["H100"])
+
+
 def test_a_gang_that_has_just_ended_is_judged_by_all_its_pods(tmp_path):
     fleet = Fleet(nodes=1, jobs=20, folder=tmp_path)
     fleet.replace_a_job()
     fleet.monitoring.ledger_writer.close()
-    [(pod, at, done)] = fleet.monitoring.ledger_writer.meter.latest_endings
+    [(pod, at, done)] = fleet.monitoring.ledger_writer.meter.latest_endings.values()
     endings = [(pod, at, Ending("exited", "it exited with code 1")), (pod, at + 600, done)]
 
     [gang] = catalogue._ended_since(at + 300, endings)

@@ -12,9 +12,10 @@ from alembic import command
 from alembic.config import Config
 from msgspec.structs import replace
 
+from giveway._model.calendar import Period
 from giveway._model.resources import ALL_MODELS, Device, DeviceState, Node
 from giveway._policy.load import parse_policy
-from giveway._service.fleet_forecast import FleetForecast
+from giveway._service.fleet_forecast import BookedPeriod, FleetForecast
 from giveway._service.metering.drain_meter import DrainMeter
 from giveway._service.metering.fleet_meter import FleetMeter
 from giveway._service.metering.period_meter import PeriodMeter
@@ -249,14 +250,14 @@ def test_teams_over_time_have_the_guarantees_of_that_time(ledger):  # noqa: F811
 # The timeline.
 
 
-def timeline_of(cluster, from_ledger, reach=DAY, knows_cards=True):
+def timeline_of(cluster, from_ledger, reach=DAY, knows_cards=True, drains=()):
     """Return the chart's figures and the lanes."""
     engine, now = cluster.engine, cluster.now
     forecast = asyncio.run(forecast_fleet(engine, now, now + 8 * DAY))
     present = Present("here", now, engine.capacity[ALL_MODELS] / 1000, 730)
     ahead = timeline.booked_periods(forecast, engine.policy, now + reach, 0)
     recorded = series.periods_between(from_ledger, "here", now - reach, now)
-    periods = timeline.with_ended_periods(ahead, recorded)
+    periods = timeline.with_ended_periods([*drains, *ahead], recorded)
     past = timeline.read_past(from_ledger, present, reach)
     chart = timeline.build_timeline(past, forecast, periods, ["critical", "standard"], reach)
     ended = series.ended_runs(from_ledger, "here", now - reach, now, 100)
@@ -347,6 +348,16 @@ def test_a_drain_is_one_period_until_its_gpus_change_and_maintenance_is_not_in_i
         ((row.since - T0) / HOUR, (row.until - T0) / HOUR, row.devices, sum(row.gpus.values()))
         for row in periods.take()
     ] == [(2.5, 3, {node.name: (0,)}, 1000), (3.5, 4, {node.name: (0, 1)}, 2000)]
+
+
+def test_gpus_that_are_drained_ahead_of_their_maintenance_count_once(cluster, file_ledger):
+    cluster.add_nodes(1, gpus=4).reserve("fans", after="3h", duration="1h")
+    [node] = cluster.engine.nodes()
+    drained = BookedPeriod(Period("drained", cluster.now, None), {node.name: (0,)}, {"A": 1000})
+
+    chart, _ = timeline_of(cluster, file_ledger, drains=[drained])
+
+    assert hourly(chart, chart["maintenance"], [4, 5, 6]) == [1, 4, 1]
 
 
 def test_a_plain_drain_is_in_the_timeline_while_it_lasts_and_afterwards(machine):

@@ -209,6 +209,17 @@ def test_ctrl_c_in_the_middle_of_a_read_loses_no_line(connection, monkeypatch):
     assert reader.read() == "one\ntwo\nthree\n"
 
 
+def test_ctrl_c_while_lines_are_printed_repeats_none(connection, monkeypatch):
+    monkeypatch.setattr("giveway._backends.kubernetes.output._LINES_AT_ONCE", 2)
+    reader = Reader(connection, [ONE + TWO + THREE])
+    reading = reader.output.read()
+
+    _, printed = next(reading)
+    reading.close()
+
+    assert (printed, reader.read()) == (b"one\ntwo\n", "three\n")
+
+
 def test_a_look_that_was_overtaken_does_not_take_a_new_pod_for_gone(connection, monkeypatch):
     pods, has_listed, may_end = [], threading.Event(), asyncio.Event()
 

@@ -60,10 +60,11 @@ class PodsOutput:
         mark = None if self._with_outcome else mark_of(work.main_container.get("command", ()))
         unwanted = pattern_of(mark) if mark else None
         for line in heapq.merge(*sources, key=lambda line: line.stamp):
-            if text := unwanted.sub(b"", line.text) if unwanted else line.text:
-                self._texts.append(text)
+            # This comes first, since a line is read again if Ctrl-C comes before the next is taken.
             if len(self._texts) >= _LINES_AT_ONCE:
                 yield self._take_texts()
+            if text := unwanted.sub(b"", line.text) if unwanted else line.text:
+                self._texts.append(text)
         self._outputs.read_pods |= {uid for uid, log in self._logs.items() if log.was_read}
         if self._texts:
             yield self._take_texts()

@@ -25,7 +25,7 @@ from giveway._protocol.quoting import one_line
 _STAMP = re.compile(rb"([0-9]{4}-[-0-9]{5}T[0-9:.]+(?:Z|[-+][0-9:]{5})) ")
 _TO_THE_SECOND = len("2027-01-01T00:00:00")
 _CONTAINER_WENT = re.compile(rb"rpc error: code = \w+ desc = .{,200}[0-9a-f]{64}.{,200}$")
-"""A kubelet has read all of the log, asks whether the container still runs, and finds none."""
+"""This matches the error that a kubelet adds to a whole log, if the container has been removed."""
 _DELETED = "Kubernetes has deleted its log"
 _FOLLOW_FOR = 300.0
 """A stream is opened anew after this long, in case its connection has died in silence."""

@@ -157,7 +157,7 @@ class Deleted(Reason, frozen=True, tag="deleted"):
     """The job's pod has been deleted, and still holds its GPUs."""
 
     def describe(self, now: float) -> str:
-        return "its pod has been deleted, and is shutting down"
+        return "its pod has been deleted, and its GPUs are not yet free"
 
 
 class RunLost(Reason, frozen=True, tag="run-lost"):

@@ -1,7 +1,7 @@
 """The meter gathers runs, usage, decisions and deadlines in memory, until the ledger has them."""
 
 import math
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -93,8 +93,8 @@ class Meter:
         self._new: dict[str, _OpenRun] = {}
         """The open runs that have yet to be in a batch."""
         self._deadlines: dict[str, DeadlineRow] = {}
-        self.latest_endings: deque[tuple[Run, float, Ending]] = deque(maxlen=_ENDINGS_REMEMBERED)
-        """The runs that ended last, each with its end, for readers that cannot await the ledger."""
+        self.latest_endings: OrderedDict[str, tuple[Run, float, Ending]] = OrderedDict()
+        """By key, the runs that ended last, for readers that cannot wait for the ledger."""
         self.reserved = ReservedMeter()
         self.periods = PeriodMeter()
         self.seen_until = math.inf
@@ -139,7 +139,7 @@ class Meter:
             open_run.advance(at)
             stretches = _latest(open_run.interval.stretches, open_run.use.stretches())
             self._ended.append(replace(open_run.interval, ending=ending, stretches=stretches))
-            self.latest_endings.append((open_run.interval.run, open_run.interval.until, ending))
+            self._remember(open_run.interval.run, open_run.interval.until, ending)
 
     def recalled(self, ended_runs: Iterable[tuple[Run, float, Ending]]) -> None:
         """Enter runs from another record, each with its end. The ledger counts what it lacks."""
@@ -147,11 +147,19 @@ class Meter:
         for run, at, ending in ended_runs:
             if run.key in self._running:
                 self.ended(run.key, at, ending)
-            elif interval := unwritten.get(run.key):
+                continue
+            if at >= self._began:
+                self._remember(run, at, ending)
+            if interval := unwritten.get(run.key):
                 interval.until = max(interval.until, at)
                 interval.ending = ending
             else:
                 self._ended.append(UsageInterval(run, at, at, ending=ending))
+
+    def _remember(self, run: Run, at: float, ending: Ending) -> None:
+        self.latest_endings[run.key] = run, at, ending
+        if len(self.latest_endings) > _ENDINGS_REMEMBERED:
+            self.latest_endings.popitem(last=False)
 
     def changed(
         self, key: str, at: float, tier: str, time_limit: float | None, deadline: float | None

@@ -61,8 +61,7 @@ export class Poll {
       if (round.aborted) return 0;
       this.status = response.status;
       if (!response.ok && response.status !== NOT_MODIFIED) {
-        const showsAnotherPath = this.#last && !last;
-        const canWait = response.status === UNAVAILABLE && !showsAnotherPath && Date.now() - (this.#unavailableSince ??= Date.now()) < PATIENCE;
+        const canWait = response.status === UNAVAILABLE && last && Date.now() - (this.#unavailableSince ??= Date.now()) < PATIENCE;
         this.failure = canWait ? null : body;
         return RETRY_AFTER;
       }

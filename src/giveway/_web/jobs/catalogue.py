@@ -33,7 +33,9 @@ _WAIT_FOR_THE_REST = 0.3
 _FEW_JOBS = 2000
 """With more, places and ended jobs take too long to be waited for. A later answer has them."""
 _LEDGER_ANSWERS_WITHIN = 3.0
-_ENDING_NOTICED_WITHIN = 10.0
+_SLOW_LEDGER_TOLD_AFTER = 15.0
+_ENDING_NOTICED_WITHIN = 60.0
+"""A driver that polls, as Slurm's does, learns of an ending some time after it."""
 _NO_OUTLOOKS = Outlooks(0, {}, lambda job_id: {"place": None, "waiting": 0, "start_at": None})
 
 
@@ -57,6 +59,8 @@ class _Ended(NamedTuple):
     """It may lack those that ended after this moment."""
     jobs: list[ListedJob]
     problem: str | None = None
+    failing_since: float | None = None
+    """When a reading first failed, if none has succeeded since."""
 
 
 class Edition(NamedTuple):
@@ -102,7 +106,7 @@ class Catalogue:
             ended, outlooks = await asyncio.gather(*reading)
         parts = (current, ended, outlooks)
         # A long listing is costly, and to read the ended jobs again seldom adds to it.
-        has_ended_jobs = ended is not None and not ended.problem
+        has_ended_jobs = bool(ended and ended.jobs)
         identities = id(current), id(outlooks), id(ended) if are_few else has_ended_jobs
         if self._joined is None or self._joined[0] != identities:
             listing = asyncio.ensure_future(asyncio.to_thread(self._join, *parts))
@@ -139,7 +143,7 @@ class Catalogue:
         return (job.id, job.submitted_at) if self._source.reuses_ids else job.id
 
     async def _read_current(self) -> _Current:
-        """The ended jobs are read last, so one that ends meanwhile is read twice, and not never."""
+        """The ended jobs are read last, so that one which ends meanwhile is not missed."""
         now = self._monitoring.clock.now()
         ended = self._ended.last
         since = ended.whole_until if ended else self._recorded_until()
@@ -147,7 +151,7 @@ class Catalogue:
         if stored := self._source.ended(since):
             return _Current(now, jobs, await _read(islice(stored, MOST_ENDED)))
         # The ledger is a second behind or more, and may be out of reach.
-        endings = list(self._monitoring.ledger_writer.meter.latest_endings)
+        endings = list(self._monitoring.ledger_writer.meter.latest_endings.values())
         return _Current(now, jobs, await asyncio.to_thread(_ended_since, since, endings))
 
     async def _read_ended(self) -> _Ended:
@@ -159,9 +163,21 @@ class Catalogue:
             else:
                 jobs = await ask_ledger(self._monitoring, partial(self._in_ledger, since))
         except UserError as error:
-            problem = f"Jobs that ended a while ago are not listed: {error}"
-            return self._ended.last or _Ended(since, [], problem)
+            return self._ended_despite(error, since)
         return _Ended(whole_until, jobs)
+
+    def _ended_despite(self, error: UserError, since: float) -> _Ended:
+        """Keep the jobs that were last read. A ledger that is slow for a moment is no problem."""
+        now = self._monitoring.clock.now()
+        problem = f"Jobs that ended a while ago may not be listed: {error}"
+        last = self._ended.last
+        if last is None:
+            return _Ended(since, [], problem, now)
+        failing_since = last.failing_since or now
+        is_passing = now - failing_since < _SLOW_LEDGER_TOLD_AFTER
+        if isinstance(error, LedgerIsSlow) and is_passing:
+            return last._replace(failing_since=failing_since)
+        return last._replace(problem=problem, failing_since=failing_since)
 
     def _recorded_until(self) -> float:
         """Return a moment such that the jobs that ended before it can be read from the record."""

@@ -1,7 +1,7 @@
 """This module says who has held the GPUs and who will, by tier and by team, for any fleet."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Literal, NamedTuple
@@ -125,11 +125,8 @@ def build_timeline(
         return [{"name": name, "values": whole.means(values)} for name, values in largest]
 
     def booked(*, is_maintenance: bool) -> list[float | None]:
-        spans = (
-            (each.starts_at, each.ends_at, sum(each.gpus.values()))
-            for each in periods
-            if (each.period.team is None) is is_maintenance
-        )
+        chosen = [each for each in periods if (each.period.team is None) is is_maintenance]
+        spans = _booked_spans(chosen, forecast.at)
         return [round(each / steps.length, 2) or None for each in _gpu_seconds(spans, steps)]
 
     estimated = None
@@ -158,6 +155,30 @@ def build_timeline(
         "more_periods": max(0, len(periods) - _MOST_PERIODS),
         "notes": list(_notes(forecast, runs, forecast.at + reach, is_exact=is_exact)),
     }
+
+
+def _booked_spans(
+    periods: Sequence[BookedPeriod], now: float
+) -> Iterator[tuple[float, float, int]]:
+    """Yield each period's span and GPUs, less what an earlier one has of the same devices.
+
+    The periods are in the order of their starts. Those that have ended are taken as they were
+    recorded. Others can overlap, as when a node is drained ahead of its maintenance.
+    """
+    booked_until: dict[tuple[str, int], float] = {}
+    for period in periods:
+        gpus = sum(period.gpus.values())
+        if period.ends_at <= now or not any(period.devices.values()):
+            yield period.starts_at, period.ends_at, gpus
+            continue
+        devices_by_start = Counter[float]()
+        for node, numbers in period.devices.items():
+            for number in numbers:
+                start = max(period.starts_at, booked_until.get((node, number), -math.inf))
+                devices_by_start[start] += 1
+                booked_until[node, number] = max(start, period.ends_at)
+        for start, devices in devices_by_start.items():
+            yield start, period.ends_at, gpus * devices // devices_by_start.total()
 
 
 def _part_after(moment: float, start: int, steps: Steps) -> float:
