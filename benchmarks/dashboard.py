@@ -355,8 +355,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=50_000)
-    parser.add_argument("--seconds", type=float, default=20, help="of each spell")
-    parser.add_argument("--rounds", type=int, default=4, help="each has four spells")
+    parser.add_argument("--seconds", type=float, default=100, help="of each spell")
+    parser.add_argument("--rounds", type=int, default=2, help="each has four spells")
     parser.add_argument("--serve", metavar="FOLDER", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:

@@ -179,62 +179,63 @@ CREATE TABLE public.usage (
     redone double precision NOT NULL
 );
 COPY public.daily_totals (at, source, team, tier, held, borrowed, measured, used) FROM stdin;
-1798675200	machine gpu-server /srv/giveway/state	research	standard	0.01952672004699707	0	0	0
-1798675200	machine gpu-server /srv/giveway/state	vision	standard	1.3394207954406738	0	0	0
-1798675200	machine gpu-server /srv/giveway/state	fraud	notebook	0.22303199768066406	0.22303199768066406	0	0
-1798675200	machine gpu-server /srv/giveway/state	research	experiment	0.3649110794067383	0.3649110794067383	0	0
-1798675200	machine gpu-server /srv/giveway/state	fraud	standard	0.035933494567871094	0	0	0
-1798675200	machine gpu-server /srv/giveway/state	fraud	critical	0.45320916175842285	0	0	0
+1798675200	machine gpu-server /srv/giveway/state	research	standard	0.0117875337600708	0	0	0
+1798675200	machine gpu-server /srv/giveway/state	vision	standard	1.2978522777557373	0	0	0
+1798675200	machine gpu-server /srv/giveway/state	fraud	notebook	0.12711620330810547	0.12711620330810547	0	0
+1798675200	machine gpu-server /srv/giveway/state	research	experiment	0.2784271240234375	0.2784271240234375	0	0
+1798675200	machine gpu-server /srv/giveway/state	fraud	standard	0.029087543487548828	0	0	0
+1798675200	machine gpu-server /srv/giveway/state	fraud	critical	0.3355693817138672	0	0	0
 1750032000	a cluster	lab	standard	120	60	120	30
 1750032000	a cluster	lab	critical	7080	3540	7080	1770
 \.
 COPY public.deadlines (key, source, at, job, sweep, name, team, "user", tier, submitted_at, met, missed) FROM stdin;
-8 1798739297.186668 1798825697.1818943	machine gpu-server /srv/giveway/state	1798739297.2248557	8	\N	\N	fraud	root	standard	1798739297.1866684	1	0
+8 1798745709.574829 1798832109.5707998	machine gpu-server /srv/giveway/state	1798745709.605827	8	\N	\N	fraud	root	standard	1798745709.5748286	1	0
 late	a cluster	1750078800	lab/serve	rates	n	lab	ann	critical	1750075200	0	1
 \.
 COPY public.decisions (key, source, at, job, team, action, kind, reason) FROM stdin;
-f8337f7d0779df6b55472e38	machine gpu-server /srv/giveway/state	1798739294.890615	1	vision	start	admitted	within the guarantee of team vision
-5f0572f3c6bdae56c46efb51	machine gpu-server /srv/giveway/state	1798739295.1935387	1	vision	close	exited	it exited with code 0
-a1c88b94297cbcec770daab9	machine gpu-server /srv/giveway/state	1798739295.3453984	2	research	start	admitted	within the guarantee of team research
-1bb754c0d49ec9097b8b1583	machine gpu-server /srv/giveway/state	1798739295.3846042	2	research	close	exited	it exited with code 3
-7e7e65564ec64c56a12a6c84	machine gpu-server /srv/giveway/state	1798739295.4941475	3	vision	start	admitted	within the guarantee of team vision
-124abb7e7e8235d24921e167	machine gpu-server /srv/giveway/state	1798739296.4953535	3	vision	notice	time-limit	it reached its time limit of 1s
-b58ce52605f7b1f60974f25e	machine gpu-server /srv/giveway/state	1798739296.4953535	3	vision	stop	time-limit	it reached its time limit of 1s
-21ae34f48b3e523dc2b7c23d	machine gpu-server /srv/giveway/state	1798739296.531029	3	vision	close	time-limit	it reached its time limit of 1s
-81f8edde52c6338e25a20381	machine gpu-server /srv/giveway/state	1798739296.6935952	4	fraud	wait	cards-closed	it does not fit with 1 GPU drained or failed
-a987ffe142d61a54bab903d3	machine gpu-server /srv/giveway/state	1798739296.8004556	4	fraud	start	admitted	on borrowed capacity
-e3de54d2abc8521186d44166	machine gpu-server /srv/giveway/state	1798739296.8406417	4	fraud	stop	cancelled	cancelled by root
-6ec954788c4d81b600aaea7f	machine gpu-server /srv/giveway/state	1798739296.8563592	4	fraud	close	cancelled	cancelled by root
-8751eae2f6a2fcf030429e26	machine gpu-server /srv/giveway/state	1798739296.8675532	5	research	start	admitted	on borrowed capacity
-57a2514a9c19aaedef0f6fc1	machine gpu-server /srv/giveway/state	1798739296.9134347	5	research	notice	preempted	giving way to job 6, which is protected
-589720ea3c74081753b8f370	machine gpu-server /srv/giveway/state	1798739296.9134347	6	fraud	wait	awaiting-release	it is next on its GPUs, and waits for job 5 to stop
-2eaa04f4da9fe356038a722b	machine gpu-server /srv/giveway/state	1798739296.9589684	5	research	requeue	preempted	giving way to job 6, which is protected
-25ed2d34511720b9489e3ea2	machine gpu-server /srv/giveway/state	1798739296.9589684	6	fraud	start	admitted	protected: it is never preempted
-370a8b4e123759b95f5642f1	machine gpu-server /srv/giveway/state	1798739296.9589684	5	research	wait	no-room	it needs 4 GPUs, only 3 are free, and it is not allowed to preempt enough jobs
-d8d565939ba561bb1a9579c7	machine gpu-server /srv/giveway/state	1798739297.0339	5	research	wait	cards-closed	it does not fit with 1 GPU drained or failed
-614c94cb7231d2588c2df2ee	machine gpu-server /srv/giveway/state	1798739297.088878	7.1	root	queue	eligible	nothing holds it back, so it joins the queue
-e2bea389785f6a1e4e7c1047	machine gpu-server /srv/giveway/state	1798739297.088878	7.1	root	start	admitted	on borrowed capacity
-c94010558f550077760bd394	machine gpu-server /srv/giveway/state	1798739297.1223512	7.1	root	close	exited	it exited with code 0
-07fc73fc05dc451176b2dd69	machine gpu-server /srv/giveway/state	1798739297.1223512	7.2	root	queue	eligible	nothing holds it back, so it joins the queue
-6bf8cd6e07cf02b0f08ba409	machine gpu-server /srv/giveway/state	1798739297.1223512	7.2	root	start	admitted	on borrowed capacity
-8e11d8124272a5ea45d6beb5	machine gpu-server /srv/giveway/state	1798739297.146421	7.2	root	close	exited	it exited with code 1
-379f48f3d35da49b572a4917	machine gpu-server /srv/giveway/state	1798739297.146421	7	root	close	tasks-ended	its tasks have ended, and not all of them succeeded
-ecf10e6bb63492b372bef7b0	machine gpu-server /srv/giveway/state	1798739297.1889222	8	fraud	start	admitted	within the guarantee of team fraud
-5d01aa8229bd817bdc65c96a	machine gpu-server /srv/giveway/state	1798739297.2250533	8	fraud	close	exited	it exited with code 0
-c0f168eba4e2ad4619ebbd44	machine gpu-server /srv/giveway/state	1798739297.2488737	9	root	wait	dependency	it waits for job 5 to succeed
-faf536e8be54864f43ffb37f	machine gpu-server /srv/giveway/state	1798739297.2654471	9	root	wait	on-hold	root has put it on hold, until 'giveway release'
-f2eb41ed4872e2bec789edc1	machine gpu-server /srv/giveway/state	1798739297.2925987	10	root	wait	dependency	it waits for job 9 to end
-e86c3b704b9be3b115299669	machine gpu-server /srv/giveway/state	1798739297.3381639	11	root	wait	not-before	it is to begin in 23011d 14h
+56e22fc0ac88371b27c7cb1f	machine gpu-server /srv/giveway/state	1798745707.7493618	1	vision	start	admitted	within the guarantee of team vision
+caae2f9f448ab4ef14db036c	machine gpu-server /srv/giveway/state	1798745708.036296	1	vision	close	exited	it exited with code 0
+f3cd65c46f646882c57cfc55	machine gpu-server /srv/giveway/state	1798745708.109281	2	research	start	admitted	within the guarantee of team research
+451b11cd69cafe276d9e3092	machine gpu-server /srv/giveway/state	1798745708.1330051	2	research	close	exited	it exited with code 3
+c0e7e3419b109ce01e7d943c	machine gpu-server /srv/giveway/state	1798745708.1761742	3	vision	start	admitted	within the guarantee of team vision
+280270895358523d83d74e61	machine gpu-server /srv/giveway/state	1798745709.1771445	3	vision	notice	time-limit	it reached its time limit of 1s
+a7105da3ecdc0e7171ae7793	machine gpu-server /srv/giveway/state	1798745709.1771445	3	vision	stop	time-limit	it reached its time limit of 1s
+3f58f1ee6322cc48ebfb9b07	machine gpu-server /srv/giveway/state	1798745709.1875026	3	vision	close	time-limit	it reached its time limit of 1s
+13fa1586c2728381bf8a598b	machine gpu-server /srv/giveway/state	1798745709.3033404	4	fraud	wait	cards-closed	it does not fit with 1 GPU drained or failed
+8afd0b749bb34cd2e047ce8b	machine gpu-server /srv/giveway/state	1798745709.3337207	4	fraud	start	admitted	on borrowed capacity
+ab45e0de27164665169af719	machine gpu-server /srv/giveway/state	1798745709.3550673	4	fraud	stop	cancelled	cancelled by root
+29181352e2ce9ca578b42b92	machine gpu-server /srv/giveway/state	1798745709.365644	4	fraud	close	cancelled	cancelled by root
+f9facbe2e43df84e0fbd5aef	machine gpu-server /srv/giveway/state	1798745709.3726783	5	research	start	admitted	on borrowed capacity
+3104ee08f2a7a927d5d72929	machine gpu-server /srv/giveway/state	1798745709.4083147	5	research	notice	preempted	giving way to job 6, which is protected
+18c0fc2d0361bbeda535ec1e	machine gpu-server /srv/giveway/state	1798745709.4083147	6	fraud	wait	awaiting-release	it is next on its GPUs, and waits for job 5 to stop
+8bf6dab4e1c346ff996b7f76	machine gpu-server /srv/giveway/state	1798745709.432417	5	research	stop	preempted	giving way to job 6, which is protected
+9d4d86dfe48727329cafb591	machine gpu-server /srv/giveway/state	1798745709.4424148	5	research	requeue	preempted	giving way to job 6, which is protected
+67b0a50d010dbc539ed129ea	machine gpu-server /srv/giveway/state	1798745709.4424148	6	fraud	start	admitted	protected: it is never preempted
+73da04c7de4e922290b5864c	machine gpu-server /srv/giveway/state	1798745709.4424148	5	research	wait	no-room	it needs 4 GPUs, only 3 are free, and it is not allowed to preempt enough jobs
+26569c3e9e886aaec5dce6f0	machine gpu-server /srv/giveway/state	1798745709.4828842	5	research	wait	cards-closed	it does not fit with 1 GPU drained or failed
+d14a4acfb0b564046c10f3bb	machine gpu-server /srv/giveway/state	1798745709.5037851	7.1	root	queue	eligible	nothing holds it back, so it joins the queue
+54bd740fc42e7458091f6eed	machine gpu-server /srv/giveway/state	1798745709.5037851	7.1	root	start	admitted	on borrowed capacity
+0cfbdf2b6c139397bc310b81	machine gpu-server /srv/giveway/state	1798745709.5200956	7.1	root	close	exited	it exited with code 0
+37806584b7ef243d067ee32f	machine gpu-server /srv/giveway/state	1798745709.5200956	7.2	root	queue	eligible	nothing holds it back, so it joins the queue
+9da33e2a4da0a67129c5330e	machine gpu-server /srv/giveway/state	1798745709.5200956	7.2	root	start	admitted	on borrowed capacity
+e5d3b1ac41be9415d8b37863	machine gpu-server /srv/giveway/state	1798745709.5349345	7.2	root	close	exited	it exited with code 1
+102afd40d975296875202024	machine gpu-server /srv/giveway/state	1798745709.5349345	7	root	close	tasks-ended	its tasks have ended, and not all of them succeeded
+bd889860136a157121a1e008	machine gpu-server /srv/giveway/state	1798745709.5767395	8	fraud	start	admitted	within the guarantee of team fraud
+dd8aa5eeca353fe0de0d400e	machine gpu-server /srv/giveway/state	1798745709.6059618	8	fraud	close	exited	it exited with code 0
+a6f76d70afb38268ba0f556e	machine gpu-server /srv/giveway/state	1798745709.6402395	9	root	wait	dependency	it waits for job 5 to succeed
+c4ce709427922d94268ea5f1	machine gpu-server /srv/giveway/state	1798745709.6535537	9	root	wait	on-hold	root has put it on hold, until 'giveway release'
+37224f3737e413af228493b4	machine gpu-server /srv/giveway/state	1798745709.6766515	10	root	wait	dependency	it waits for job 9 to end
+0f37a4b752bc24201275382c	machine gpu-server /srv/giveway/state	1798745709.7307894	11	root	wait	not-before	it is to begin in 23011d 12h
 \.
 COPY public.facts (name, value) FROM stdin;
-began machine gpu-server /srv/giveway/state	1798739294.820249
+began machine gpu-server /srv/giveway/state	1798745707.6811213
 prices	[{"default": 2.9}, "EUR"]
 began one	1750075200
 prices in shadow mode	[{"H100": 4, "A100": 1.5}, "$"]
 began a cluster	1750075200
 \.
 COPY public.fleet (at, source, seconds, gpu_seconds) FROM stdin;
-1798739100	machine gpu-server /srv/giveway/state	2.5917844772338867	10.367137908935547
+1798745400	machine gpu-server /srv/giveway/state	2.0967652797698975	8.38706111907959
 1750075200	one	900	0
 1750076100	one	900	0
 1750077000	one	900	0
@@ -329,7 +330,7 @@ COPY public.fleet (at, source, seconds, gpu_seconds) FROM stdin;
 1750077900	a cluster	900	7200
 \.
 COPY public.guarantees (source, at, teams) FROM stdin;
-machine gpu-server /srv/giveway/state	1798739294.8403032	{"fraud": 2000, "research": 2000, "vision": 1000}
+machine gpu-server /srv/giveway/state	1798745707.6949184	{"fraud": 2000, "research": 2000, "vision": 1000}
 shadow one	1750096800	{}
 a cluster	1750075200	{"lab": 4000}
 \.
@@ -340,12 +341,12 @@ COPY public.periods (source, name, date, team, reason, gpus, devices, since, unt
 a cluster	class	1750075200	lab	teaching	{"H100": 4000}	{"n0": [0, 1, 2, 3]}	1750075200	1750078800
 \.
 COPY public.recent_totals (at, source, team, tier, held, borrowed, measured, used) FROM stdin;
-1798739100	machine gpu-server /srv/giveway/state	research	standard	0.01952672004699707	0	0	0
-1798739100	machine gpu-server /srv/giveway/state	vision	standard	1.3394207954406738	0	0	0
-1798739100	machine gpu-server /srv/giveway/state	fraud	notebook	0.22303199768066406	0.22303199768066406	0	0
-1798739100	machine gpu-server /srv/giveway/state	research	experiment	0.3649110794067383	0.3649110794067383	0	0
-1798739100	machine gpu-server /srv/giveway/state	fraud	standard	0.035933494567871094	0	0	0
-1798739100	machine gpu-server /srv/giveway/state	fraud	critical	0.45320916175842285	0	0	0
+1798745400	machine gpu-server /srv/giveway/state	research	standard	0.0117875337600708	0	0	0
+1798745400	machine gpu-server /srv/giveway/state	vision	standard	1.2978522777557373	0	0	0
+1798745400	machine gpu-server /srv/giveway/state	fraud	notebook	0.12711620330810547	0.12711620330810547	0	0
+1798745400	machine gpu-server /srv/giveway/state	research	experiment	0.2784271240234375	0.2784271240234375	0	0
+1798745400	machine gpu-server /srv/giveway/state	fraud	standard	0.029087543487548828	0	0	0
+1798745400	machine gpu-server /srv/giveway/state	fraud	critical	0.3355693817138672	0	0	0
 1750075200	a cluster	lab	standard	120	60	120	30
 1750075200	a cluster	lab	critical	1680	840	1680	420
 1750076100	a cluster	lab	critical	1800	900	1800	450
@@ -360,40 +361,40 @@ COPY public.reserved (at, source, reservation, team, model, counted_until, reser
 1750077900	a cluster	class	lab	H100	1750078800	3600	1800	900
 \.
 COPY public.runs (key, source, job, kin, team, "user", tier, gpus, node, attempt, checkpoint, submitted_at, waited, started_at, counted_until, ended_at, ending, reason, redone, idle, sweep, name, counted_from, borrowed, measured, used, time_limit, deadline, tier_changed_at, escalate_to, earlier_tier, serving, gpu_memory, sweep_label, cards, shadow_tier) FROM stdin;
-1 1 1798739294.890615	machine gpu-server /srv/giveway/state	1	root	vision	root	standard	{"virtual":1000}	gpu-server	1	never	1798739294.8831031	0.00751185417175293	1798739294.890615	1798739295.193324	1798739295.193324	exited	it exited with code 0	0	0	\N	first	1798739294.890615	0	0	0	86400	\N	\N	\N	\N	f	\N	\N	[0]	\N
-2 1 1798739295.345398	machine gpu-server /srv/giveway/state	2	root	research	root	standard	{"virtual":500}	gpu-server	1	never	1798739295.3400443	0.005354166030883789	1798739295.3453984	1798739295.3844519	1798739295.3844519	exited	it exited with code 3	0	0	\N	\N	1798739295.3453984	0	0	0	86400	\N	\N	\N	\N	f	\N	\N	[0]	\N
-3 1 1798739295.494148	machine gpu-server /srv/giveway/state	3	root	vision	root	standard	{"virtual":1000}	gpu-server	1	never	1798739295.490662	0.003485441207885742	1798739295.4941475	1798739296.5308592	1798739296.5308592	time-limit	it reached its time limit of 1s	0	0	\N	\N	1798739295.4941475	0	0	0	1	\N	\N	\N	\N	f	\N	\N	[0]	\N
-4 1 1798739296.800456	machine gpu-server /srv/giveway/state	4	root	fraud	root	notebook	{"virtual":4000}	gpu-server	1	never	1798739296.6858912	0.11456441879272461	1798739296.8004556	1798739296.8562136	1798739296.8562136	cancelled	cancelled by root	0	0	\N	\N	1798739296.8004556	0.055757999420166016	0	0	\N	\N	\N	\N	\N	f	\N	\N	[0,1,2,3]	\N
-5 1 1798739296.867553	machine gpu-server /srv/giveway/state	5	root	research	root	experiment	{"virtual":4000}	gpu-server	1	on-notice	1798739296.8664312	0.0011219978332519531	1798739296.8675532	1798739296.958781	1798739296.958781	preempted	giving way to job 6, which is protected	0	0	\N	\N	1798739296.8675532	0.09122776985168457	0	0	\N	\N	\N	\N	\N	f	\N	\N	[0,1,2,3]	\N
-7.1 1 1798739297.088878	machine gpu-server /srv/giveway/state	7.1	7.1	root	root	standard	{}	gpu-server	1	never	1798739297.0599165	0	1798739297.088878	1798739297.122135	1798739297.122135	exited	it exited with code 0	0	0	7	\N	1798739297.088878	0.03325700759887695	0	0	86400	\N	\N	\N	\N	f	\N	\N	[]	\N
-7.2 1 1798739297.122351	machine gpu-server /srv/giveway/state	7.2	7.2	root	root	standard	{}	gpu-server	1	never	1798739297.0599165	0	1798739297.1223512	1798739297.146228	1798739297.146228	exited	it exited with code 1	0	0	7	\N	1798739297.1223512	0.02387690544128418	0	0	86400	\N	\N	\N	\N	f	\N	\N	[]	\N
-8 1 1798739297.188922	machine gpu-server /srv/giveway/state	8	root	fraud	root	standard	{"virtual":1000}	gpu-server	1	never	1798739297.1866684	0.0022537708282470703	1798739297.1889222	1798739297.2248557	1798739297.2248557	exited	it exited with code 0	0	0	\N	\N	1798739297.1889222	0	0	0	600	1798825697.182	\N	critical	\N	f	\N	\N	[1]	\N
-6 1 1798739296.958968	machine gpu-server /srv/giveway/state	6	root	fraud	root	critical	{"virtual":1000}	gpu-server	1	never	1798739296.9114552	0.04751324653625488	1798739296.9589684	1798739297.4121776	\N	\N	\N	0	0	\N	\N	1798739296.9589684	0	0	0	\N	\N	\N	\N	\N	f	\N	\N	[0]	\N
+1 1 1798745707.749362	machine gpu-server /srv/giveway/state	1	root	vision	root	standard	{"virtual":1000}	gpu-server	1	never	1798745707.7396183	0.009743452072143555	1798745707.7493618	1798745708.0361075	1798745708.0361075	exited	it exited with code 0	0	0	\N	first	1798745707.7493618	0	0	0	86400	\N	\N	\N	\N	f	\N	\N	[0]	\N
+2 1 1798745708.109281	machine gpu-server /srv/giveway/state	2	root	research	root	standard	{"virtual":500}	gpu-server	1	never	1798745708.1078222	0.001458883285522461	1798745708.109281	1798745708.1328561	1798745708.1328561	exited	it exited with code 3	0	0	\N	\N	1798745708.109281	0	0	0	86400	\N	\N	\N	\N	f	\N	\N	[0]	\N
+3 1 1798745708.176174	machine gpu-server /srv/giveway/state	3	root	vision	root	standard	{"virtual":1000}	gpu-server	1	never	1798745708.1750846	0.0010895729064941406	1798745708.1761742	1798745709.1872807	1798745709.1872807	time-limit	it reached its time limit of 1s	0	0	\N	\N	1798745708.1761742	0	0	0	1	\N	\N	\N	\N	f	\N	\N	[0]	\N
+4 1 1798745709.333721	machine gpu-server /srv/giveway/state	4	root	fraud	root	notebook	{"virtual":4000}	gpu-server	1	never	1798745709.301847	0.03187370300292969	1798745709.3337207	1798745709.3654997	1798745709.3654997	cancelled	cancelled by root	0	0	\N	\N	1798745709.3337207	0.03177905082702637	0	0	\N	\N	\N	\N	\N	f	\N	\N	[0,1,2,3]	\N
+5 1 1798745709.372678	machine gpu-server /srv/giveway/state	5	root	research	root	experiment	{"virtual":4000}	gpu-server	1	on-notice	1798745709.3717732	0.0009050369262695312	1798745709.3726783	1798745709.442285	1798745709.442285	preempted	giving way to job 6, which is protected	0	0	\N	\N	1798745709.3726783	0.06960678100585938	0	0	\N	\N	\N	\N	\N	f	\N	\N	[0,1,2,3]	\N
+7.1 1 1798745709.503785	machine gpu-server /srv/giveway/state	7.1	7.1	root	root	standard	{}	gpu-server	1	never	1798745709.5008848	0	1798745709.5037851	1798745709.5199118	1798745709.5199118	exited	it exited with code 0	0	0	7	\N	1798745709.5037851	0.016126632690429688	0	0	86400	\N	\N	\N	\N	f	\N	\N	[]	\N
+7.2 1 1798745709.520096	machine gpu-server /srv/giveway/state	7.2	7.2	root	root	standard	{}	gpu-server	1	never	1798745709.5008848	0	1798745709.5200956	1798745709.5348105	1798745709.5348105	exited	it exited with code 1	0	0	7	\N	1798745709.5200956	0.014714956283569336	0	0	86400	\N	\N	\N	\N	f	\N	\N	[]	\N
+8 1 1798745709.576740	machine gpu-server /srv/giveway/state	8	root	fraud	root	standard	{"virtual":1000}	gpu-server	1	never	1798745709.5748286	0.0019109249114990234	1798745709.5767395	1798745709.605827	1798745709.605827	exited	it exited with code 0	0	0	\N	\N	1798745709.5767395	0	0	0	600	1798832109.571	\N	critical	\N	f	\N	\N	[1]	\N
+6 1 1798745709.442415	machine gpu-server /srv/giveway/state	6	root	fraud	root	critical	{"virtual":1000}	gpu-server	1	never	1798745709.4068856	0.035529136657714844	1798745709.4424148	1798745709.7779841	\N	\N	\N	0	0	\N	\N	1798745709.4424148	0	0	0	\N	\N	\N	\N	\N	f	\N	\N	[0]	\N
 a-pods-uid	a cluster	lab/serve	a-jobs-uid	lab	ann	critical	{"H100":2000}	n0	2	on-notice	1750071600	3540	1750075140	1750078800	1750078800	reclaimed	it was idle	60	1800	\N	serve	1750075200	1800	3600	900	7200	1750086000	1750075260	critical	standard	t	20480	rates	[0,1]	x
 \.
 COPY public.shadow_verdicts (key, source, server, kind, subject, job, team, "user", tier, gpus, reason, cause, checkpoint, lost, since, until) FROM stdin;
-b03d0385663e622a 2	one	b03d0385663e622a	sooner	serving/rollout	serving/rollout	serving	ann	standard	{"H100":8000}	in place of lab/sweep			0	1750075200	1750082400
-b03d0385663e622a 3	one	b03d0385663e622a	gave_way	lab/sweep	lab/sweep	lab	ann	standard	{"H100":8000}	giving way to job serving/rollout, which has a higher tier	a	never	10800	1750075200	1750082400
-b03d0385663e622a 4	one	b03d0385663e622a	kept_waiting	lab/greedy	lab/greedy	lab	ann	standard	{"H100":4000}	team lab is at its limit			0	1750082400	1750096800
-b03d0385663e622a 5	one	b03d0385663e622a	idle	vision/notebook	vision/notebook	vision	ann	standard	{"A100":2000}	a reason			0	1750082400	1750096800
-f3fa09e7a4ba186a 2	one	f3fa09e7a4ba186a	idle	vision/notebook	vision/notebook	vision	ann	standard	{"A100":2000}	a reason			0	1750104000	1750140000
-f3fa09e7a4ba186a 3	one	f3fa09e7a4ba186a	woke	vision/notebook	vision/notebook	vision	ann	standard	{"A100":2000}	a reason			0	1750140000	1750140000
+51c3604aea8f0359 2	one	51c3604aea8f0359	sooner	serving/rollout	serving/rollout	serving	ann	standard	{"H100":8000}	in place of lab/sweep			0	1750075200	1750082400
+51c3604aea8f0359 3	one	51c3604aea8f0359	gave_way	lab/sweep	lab/sweep	lab	ann	standard	{"H100":8000}	giving way to job serving/rollout, which has a higher tier	a	never	10800	1750075200	1750082400
+51c3604aea8f0359 4	one	51c3604aea8f0359	kept_waiting	lab/greedy	lab/greedy	lab	ann	standard	{"H100":4000}	team lab is at its limit			0	1750082400	1750096800
+51c3604aea8f0359 5	one	51c3604aea8f0359	idle	vision/notebook	vision/notebook	vision	ann	standard	{"A100":2000}	a reason			0	1750082400	1750096800
+1c13fd4658bfc124 2	one	1c13fd4658bfc124	idle	vision/notebook	vision/notebook	vision	ann	standard	{"A100":2000}	a reason			0	1750104000	1750140000
+1c13fd4658bfc124 3	one	1c13fd4658bfc124	woke	vision/notebook	vision/notebook	vision	ann	standard	{"A100":2000}	a reason			0	1750140000	1750140000
 \.
 COPY public.shadow_watches (key, source, server, title, judges_order, measures_use, since, until) FROM stdin;
-b03d0385663e622a 1	one	b03d0385663e622a	Cluster one	t	t	1750075200	1750096800
-f3fa09e7a4ba186a 1	one	f3fa09e7a4ba186a	Cluster one	t	t	1750104000	1750161600
+51c3604aea8f0359 1	one	51c3604aea8f0359	Cluster one	t	t	1750075200	1750096800
+1c13fd4658bfc124 1	one	1c13fd4658bfc124	Cluster one	t	t	1750104000	1750161600
 \.
 COPY public.stretches (run, since, until, peak) FROM stdin;
 a-pods-uid	1750075200	1750077000	90
 a-pods-uid	1750077000	1750078800	0
 \.
 COPY public.usage (at, team, "user", tier, model, held, borrowed, measured, used, redone) FROM stdin;
-1798739100	research	root	standard	virtual	0.01952672004699707	0	0	0	0
-1798739100	vision	root	standard	virtual	1.3394207954406738	0	0	0	0
-1798739100	fraud	root	notebook	virtual	0.22303199768066406	0.22303199768066406	0	0	0
-1798739100	research	root	experiment	virtual	0.3649110794067383	0.3649110794067383	0	0	0
-1798739100	fraud	root	standard	virtual	0.035933494567871094	0	0	0	0
-1798739100	fraud	root	critical	virtual	0.45320916175842285	0	0	0	0
+1798745400	research	root	standard	virtual	0.0117875337600708	0	0	0	0
+1798745400	vision	root	standard	virtual	1.2978522777557373	0	0	0	0
+1798745400	fraud	root	notebook	virtual	0.12711620330810547	0.12711620330810547	0	0	0
+1798745400	research	root	experiment	virtual	0.2784271240234375	0.2784271240234375	0	0	0
+1798745400	fraud	root	standard	virtual	0.029087543487548828	0	0	0	0
+1798745400	fraud	root	critical	virtual	0.3355693817138672	0	0	0	0
 1750075200	lab	ann	standard	H100	120	60	120	30	0
 1750075200	lab	ann	critical	H100	1680	840	1680	420	0
 1750076100	lab	ann	critical	H100	1800	900	1800	450	0
