@@ -8,10 +8,14 @@ from msgspec.structs import replace
 
 from benchmarks.dashboard import Fleet
 from giveway._model.reasons import Preempted, PreemptionReason, Reclaimed, Resized
+from giveway._policy.schema import Policy
+from giveway._service.job_source import ListedJob
 from giveway._store.ledger.job_history import PastRun
 from giveway._store.ledger.rows import Ending
-from giveway._web.jobs import catalogue
+from giveway._web.jobs import catalogue, story
 from giveway._web.jobs.attempts import attempts_in, preemptor_in, with_replaced_pods
+from giveway._web.jobs.commands import commands_for
+from giveway._web.jobs.listing import Listing, Search
 from giveway._web.jobs.paced import Paced
 from giveway._web.jobs.routes import JobRoutes
 
@@ -163,6 +167,19 @@ def test_a_job_that_began_and_ended_between_two_polls_is_listed_once(tmp_path):
 
     [job] = catalogue._ended_since(0, list(meter.latest_endings.values()))
     assert (job.id, job.state, job.gpus) == (run.job, "done", run.gpus["H100"])
+
+
+def test_a_sweep_that_failed_ended_with_its_last_task_and_offers_to_rerun_the_failed():
+    tasks = [
+        ListedJob(f"4.{number}", state, "ann", "a", "standard", 1000, 0, ended_at, sweep="4")
+        for number, (state, ended_at) in enumerate([("failed", 5), ("done", 40)])
+    ]
+    [fold] = Listing(tasks, {}, Policy()).find(Search()).entries
+
+    details = story._as_one_job(fold, None)
+
+    assert (details.job.state, details.job.since) == ("failed", 40)
+    assert "giveway rerun 4 --failed" in [each["command"] for each in commands_for(details, "")]
 
 
 def test_a_gang_that_has_just_ended_is_judged_by_all_its_pods(tmp_path):

@@ -47,4 +47,6 @@ def _offers(details: JobDetails, flag: str) -> Iterator[tuple[str, ...]]:
     elif flag != "--kubernetes" or is_sweep:
         if job.state != "done":
             yield "Run it on from its checkpoint", "resume"
+        if is_sweep and job.state == "failed":
+            yield "Run its failed tasks again", "rerun", "--failed"
         yield "Run it again from the start", "rerun"

@@ -63,6 +63,13 @@ class Fold:
         return next(task for task in self.tasks if task.state == state)
 
     @cached_property
+    def since(self) -> float:
+        """When the sweep came into that state. It has ended only when its last task has."""
+        if self.representative.state in LIVE:
+            return self.representative.since
+        return max(task.since for task in self.tasks)
+
+    @cached_property
     def next_to_start(self) -> ListedJob | None:
         waiting = (task for task in self.tasks if task.state == WAITING)
         return min(waiting, key=lambda task: self._places.get(task.id, math.inf), default=None)

@@ -113,7 +113,7 @@ class JobRoutes:
                 "id": entry.id,
                 "submitted": None,
                 "state": entry.representative.state,
-                "since": entry.representative.since,
+                "since": entry.since,
                 "tasks": entry.counts,
                 "is_open": entry.id in unfolded,
             }

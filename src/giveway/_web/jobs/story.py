@@ -117,7 +117,7 @@ def _as_one_job(fold: Fold, stored: JobDetails | None) -> JobDetails:
         representative.tier,
         representative.gpus,
         min(task.submitted_at for task in fold.tasks),
-        representative.since,
+        fold.since,
         representative.name,
         fold.id,
     )

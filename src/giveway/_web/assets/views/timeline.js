@@ -45,7 +45,7 @@ function showChart(timeline, by) {
     spans: spans.map((span) => ({ ...span, from: span.from + ahead, to: span.to + ahead })),
     marks: [{ at: now + ahead, label: "now" }],
   });
-  fillNotes("forecast-notes", [...timeline.notes, timeline.lanes ? "" : "This fleet is too large to give each GPU a row. The overview has a map of them."]);
+  fillNotes("forecast-notes", [`Each step is the mean over ${step / 60} minutes.`, ...timeline.notes, timeline.lanes ? "" : "This fleet is too large to give each GPU a row. The overview has a map of them."]);
 }
 
 function showLanes(timeline, by) {
