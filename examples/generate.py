@@ -49,7 +49,9 @@ def invent(habits):
 
 def write(name, jobs):
     jobs = sorted(jobs, key=lambda job: job["submit"])
-    with (Path(__file__).parent / name).open("w", newline="") as file:
+    path = Path(__file__).parent / name
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
         out = csv.DictWriter(file, ["job", *jobs[0]], lineterminator="\n")
         out.writeheader()
         out.writerows({"job": f"j{number}", **job} for number, job in enumerate(jobs, 1))

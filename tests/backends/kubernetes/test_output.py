@@ -10,9 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from giveway._backends.kubernetes import pod_log, watching
+from giveway._backends.kubernetes import watching
 from giveway._backends.kubernetes.cluster import Cluster
-from giveway._backends.kubernetes.output import Outputs
+from giveway._backends.kubernetes.logs import pod_log
+from giveway._backends.kubernetes.logs.output import Outputs
 from giveway._backends.kubernetes.targets import Target
 from giveway._backends.kubernetes.workloads import MemberPod, WorkloadWithPods
 from giveway._kube.client.api import ApiError
@@ -201,8 +202,10 @@ def test_ctrl_c_in_the_middle_of_a_read_loses_no_line(connection, monkeypatch):
 
     reader = Reader(connection, [ONE + TWO + THREE])
     with monkeypatch.context() as patch:
-        patch.setattr("giveway._backends.kubernetes.output.mark_of", lambda _: "a mark")
-        patch.setattr("giveway._backends.kubernetes.output.pattern_of", lambda _: Interrupting())
+        patch.setattr("giveway._backends.kubernetes.logs.output.mark_of", lambda _: "a mark")
+        patch.setattr(
+            "giveway._backends.kubernetes.logs.output.pattern_of", lambda _: Interrupting()
+        )
         with pytest.raises(KeyboardInterrupt):
             reader.read()
 
@@ -210,7 +213,7 @@ def test_ctrl_c_in_the_middle_of_a_read_loses_no_line(connection, monkeypatch):
 
 
 def test_ctrl_c_while_lines_are_printed_repeats_none(connection, monkeypatch):
-    monkeypatch.setattr("giveway._backends.kubernetes.output._LINES_AT_ONCE", 2)
+    monkeypatch.setattr("giveway._backends.kubernetes.logs.output._LINES_AT_ONCE", 2)
     reader = Reader(connection, [ONE + TWO + THREE])
     reading = reader.output.read()
 

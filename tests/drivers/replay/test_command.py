@@ -68,7 +68,8 @@ def test_same_trace_gives_the_same_runs_in_every_process(tmp_path):
 def test_example_trace_is_what_its_generator_writes(tmp_path):
     subprocess.run([sys.executable, shutil.copy(EXAMPLES / "generate.py", tmp_path)], check=True)
 
-    assert (tmp_path / "jobs.csv").read_text() == (EXAMPLES / "jobs.csv").read_text()
+    for name in ("jobs.csv", "tuning/jobs.csv"):
+        assert (tmp_path / name).read_text() == (EXAMPLES / name).read_text()
 
 
 def test_the_run_log_keeps_names_as_text(file, tmp_path):

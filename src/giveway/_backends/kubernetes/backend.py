@@ -14,7 +14,7 @@ from giveway._backends.kubernetes.cluster import Cluster, refuse
 from giveway._backends.kubernetes.drains import Drains
 from giveway._backends.kubernetes.job_stories import story_of
 from giveway._backends.kubernetes.listing import Listing
-from giveway._backends.kubernetes.output import Outputs
+from giveway._backends.kubernetes.logs.output import Outputs
 from giveway._backends.kubernetes.published import NO_SCHEDULER, Published, find_shadow
 from giveway._backends.kubernetes.submitting.submission import Submission
 from giveway._backends.kubernetes.watching import Watcher

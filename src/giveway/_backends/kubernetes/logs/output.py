@@ -7,7 +7,7 @@ import heapq
 from collections.abc import Iterator
 
 from giveway._backends.kubernetes.cluster import Cluster
-from giveway._backends.kubernetes.pod_log import PodLog
+from giveway._backends.kubernetes.logs.pod_log import PodLog
 from giveway._backends.kubernetes.watching import Watcher
 from giveway._backends.kubernetes.workloads import MemberPod, WorkloadWithPods
 from giveway._backends.outcome_lines import mark_of, pattern_of
