@@ -50,7 +50,9 @@ class JobSet:
         """Suspend or resume the Jobs as the JobSet says, or its TrainJob. Return which."""
         api = self._cluster.api
         is_suspended = api.get(path_to(self._outermost))["spec"].get("suspend", False)
-        api.patch(path_to(self._object), {"spec": {"suspend": is_suspended}})
+        # Writing it back to where it was read could undo what Giveway has done meanwhile.
+        if self._outermost is not self._object:
+            api.patch(path_to(self._object), {"spec": {"suspend": is_suspended}})
         for job in (api.get(path_to(made)) for made in self._made):
             if not has_finished(job) and job["spec"]["suspend"] != is_suspended:
                 if not is_suspended:
