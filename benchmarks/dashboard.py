@@ -7,7 +7,6 @@ submit another and schedule: 20 times a second while views are timed, and then w
 import argparse
 import asyncio
 import contextlib
-import gc
 import itertools
 import json
 import operator
@@ -28,7 +27,7 @@ from typing import NamedTuple
 import psutil
 from playwright.sync_api import sync_playwright
 
-from giveway._cli import main as command_line
+from giveway._cli.main import _set_up_process
 from giveway._cli.options.sinks import sinks_of
 from giveway._engine import Engine
 from giveway._model import decisions, events
@@ -154,8 +153,7 @@ class Fleet:
 
 async def serve(nodes, jobs, folder):
     """Each line of input sets the pause between steps, and is answered with the totals so far."""
-    gc.set_threshold(command_line._COLLECT_EVERY)
-    sys.setswitchinterval(command_line._SWITCH_THREADS_EVERY)
+    _set_up_process()
     fleet = Fleet(nodes, jobs, folder)
     await fleet.monitoring.ledger_writer.write(everything=True)
     steps, steps_cpu, pause = 0, 0, STEADY_PAUSE

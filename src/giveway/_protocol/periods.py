@@ -5,7 +5,7 @@ from datetime import tzinfo
 
 from giveway._protocol.dates import show_moment
 from giveway._protocol.status import BookingStatus, DisplacedStatus, PeriodStatus
-from giveway._protocol.units import count_of
+from giveway._protocol.units import count_of, first_few
 
 WHO_STAYS = (
     "Giveway stops no job that is protected, cannot be preempted, is kept by a disruption budget "
@@ -16,9 +16,7 @@ _MOST_NAMED = 10
 
 def some_jobs(job_ids: Sequence[str]) -> str:
     """Return words such as "jobs 3, 4 and 20 more"."""
-    more = len(job_ids) - _MOST_NAMED
-    named = ", ".join(job_ids[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-    return f"job{'s' * (len(job_ids) > 1)} {named}"
+    return f"job{'s' * (len(job_ids) > 1)} {first_few(job_ids, _MOST_NAMED)}"
 
 
 def periods_of(calendar: Iterable[BookingStatus], job_ids: Set[str]) -> list[PeriodStatus]:

@@ -1,6 +1,7 @@
 """This module parses and prints durations, sizes and amounts, as people write them."""
 
 import re
+from collections.abc import Sequence
 
 from giveway._protocol.quoting import quoted
 
@@ -90,6 +91,12 @@ def show_memory(mib: int) -> str:
 
 def count_of(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[object], most: int) -> str:
+    """List up to `most` names and count the rest, as in "a, b and 1,200 more"."""
+    listed = ", ".join(map(str, names[:most]))
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def show_money(amount: float, currency: str) -> str:

@@ -7,6 +7,7 @@ from giveway._backends.sbatch import options
 from giveway._backends.sbatch.directives import Directive, Script, error_at
 from giveway._protocol.errors import UserError
 from giveway._protocol.quoting import one_line
+from giveway._protocol.units import first_few
 
 T = TypeVar("T")
 
@@ -65,9 +66,8 @@ class Settings:
             if directive.option not in self._taken:
                 found.append((directive.line, _ignored(directive)))
         for cause, lines in self._script.unread.items():
-            named = ", ".join(map(str, lines[:_LINES_NAMED]))
-            more = f" and {len(lines) - _LINES_NAMED:,} more" if lines[_LINES_NAMED:] else ""
-            subject = f"lines {named}{more} are" if lines[1:] else f"line {named} is"
+            named = first_few(lines, _LINES_NAMED)
+            subject = f"lines {named} are" if lines[1:] else f"line {named} is"
             found.append((lines[0], f"{subject} ignored: {cause}"))
         return [one_line(f"{self._script.path}, {text}.") for _, text in sorted(found)]
 

@@ -9,7 +9,7 @@ from giveway._cli.printing.output import (
     print_table,
 )
 from giveway._model.doubts import doubts_in
-from giveway._protocol.units import show_duration, show_money
+from giveway._protocol.units import first_few, show_duration, show_money
 from giveway._service.metering.usage_report import (
     SAVING_RULE,
     is_partly_measured,
@@ -159,12 +159,9 @@ def _print_notes(report: Report) -> None:
         cost = show_money(total["unused_cost"], report["currency"])
         print(f"Use was measured in {share:.0%} of the hours held. Their unused part cost {cost}.")
     if users := report.get("outside_users"):
-        named = [
-            f"{plain(each['user'])} ({each['outside_hours']:,.2f})"
-            for each in users[:_OUTSIDE_USERS_NAMED]
-        ]
-        more = f" and {len(users) - len(named):,} more" if users[len(named) :] else ""
-        print(f"Of the hours held, these were taken outside Giveway: {', '.join(named)}{more}.")
+        hours = [f"{plain(each['user'])} ({each['outside_hours']:,.2f})" for each in users]
+        named = first_few(hours, _OUTSIDE_USERS_NAMED)
+        print(f"Of the hours held, these were taken outside Giveway: {named}.")
     if total["reclaimed_hours"]:
         print(SAVING_RULE)
     if report["assumed_price"]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from giveway._model.calendar import BookingView, Period
 from giveway._model.resources import DeviceState, Node
+from giveway._protocol.units import first_few
 from giveway._service.clock import to_the_second
 from giveway._service.fleet_forecast import BookedPeriod
 
@@ -22,7 +23,7 @@ class DrainMeter:
     def look_at(
         self, nodes: Iterable[Node], bookings: Iterable[BookingView], now: float, date_ahead: float
     ) -> None:
-        """GPUs that are in maintenance as well are left to that, so that none counts twice."""
+        """Leave out the drained GPUs that are also in maintenance, so that none counts twice."""
         in_maintenance = [
             each.devices for each in bookings if each.period.has_begun(now) and not each.period.team
         ]
@@ -40,11 +41,6 @@ class DrainMeter:
         elif [devices] != [each.devices for each in self.under_way]:
             # The ledger knows a period by its date, which must come out the same at every look.
             starts_at = to_the_second(now + date_ahead) - date_ahead
-            period = Period(_NAME, starts_at, None, reason=_where(sorted(devices)))
+            reason = f"closed to new jobs, on {first_few(sorted(devices), _NODES_NAMED)}"
+            period = Period(_NAME, starts_at, None, reason=reason)
             self.under_way = [BookedPeriod(period, devices, dict(gpus))]
-
-
-def _where(nodes: list[str]) -> str:
-    more = len(nodes) - _NODES_NAMED
-    named = ", ".join(nodes[:_NODES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-    return f"closed to new jobs, on {named}"
