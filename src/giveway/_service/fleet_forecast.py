@@ -24,7 +24,7 @@ class ExpectedRun:
 
 
 class BookedPeriod(NamedTuple):
-    """This is one period of a reservation or of maintenance, with its devices and GPUs."""
+    """This is one period of a reservation or of maintenance, on the engine's clock."""
 
     period: Period
     devices: dict[str, tuple[int, ...]]

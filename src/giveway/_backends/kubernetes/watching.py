@@ -55,9 +55,9 @@ class Watch:
         return self.target
 
     async def _try_to_look(self) -> bool:
-        """Return False if another look has ended meanwhile.
+        """Look once, and return False if another look ended first.
 
-        This one may then be the older, and would take a pod that is new for one that has gone.
+        This one's result is then dropped. It may be the older, and make a new pod seem gone.
         """
         before = self.target
         finder = Finder(self._cluster, self._cluster.session.api)

@@ -49,7 +49,7 @@ class _Current(NamedTuple):
     at: float
     jobs: list[ListedJob]
     just_ended: list[ListedJob]
-    """Those that had, but that the last `_Ended` may lack. The latest comes first."""
+    """The jobs that ended too recently to be surely in the last `_Ended`, the latest first."""
 
 
 class _Ended(NamedTuple):
@@ -105,7 +105,7 @@ class Catalogue:
             reading = self._ended.get(within), self._outlooks.get(within)
             ended, outlooks = await asyncio.gather(*reading)
         parts = (current, ended, outlooks)
-        # A long listing is costly, and to read the ended jobs again seldom adds to it.
+        # A long listing is costly, so it is made again only for the first reading of ended jobs.
         has_ended_jobs = bool(ended and ended.jobs)
         identities = id(current), id(outlooks), id(ended) if are_few else has_ended_jobs
         if self._joined is None or self._joined[0] != identities:
@@ -180,7 +180,7 @@ class Catalogue:
         return last._replace(problem=problem, failing_since=failing_since)
 
     def _recorded_until(self) -> float:
-        """Return a moment such that the jobs that ended before it can be read from the record."""
+        """Return the time up to which the record is sure to have every job that has ended."""
         written_at = self._monitoring.ledger_writer.written_at or self._monitoring.clock.now()
         return written_at - _ENDING_NOTICED_WITHIN
 

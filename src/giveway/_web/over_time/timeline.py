@@ -160,7 +160,7 @@ def build_timeline(
 def _booked_spans(
     periods: Sequence[BookedPeriod], now: float
 ) -> Iterator[tuple[float, float, int]]:
-    """Yield each period's span and GPUs, less what an earlier one has of the same devices.
+    """Yield the periods' spans with their GPUs, so that no device counts twice at one time.
 
     The periods are in the order of their starts. Those that have ended are taken as they were
     recorded. Others can overlap, as when a node is drained ahead of its maintenance.

@@ -1,7 +1,7 @@
 """This module lists the changes that a search may make to a policy.
 
 They bear on when a job gives way, and on who is owed what. None bears on tiers, limits, caps,
-weights, graces, or which jobs may be preempted at all: those are the user's to decide.
+weights, graces, `enabled`, `victims` or `preempt_serving`: those are the user's to decide.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -40,7 +40,7 @@ class Change(NamedTuple):
     """Whether it sets a key to its default, from the value that brings back version 0.1.0."""
 
     def excludes(self, other: "Change") -> bool:
-        """A search changes each setting and each key once at most."""
+        """Say whether the two share a setting or a key, which a search changes only once."""
         paths = {edit.path for edit in self.edits}
         return self.setting == other.setting or any(edit.path in paths for edit in other.edits)
 
